@@ -1,0 +1,4 @@
+//! Gatehouse: an SSH bastion for AI agents and the people who answer for them. ARCHITECTURE.md maps the modules.
+
+pub mod policy;
+pub mod shell;

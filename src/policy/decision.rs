@@ -1,0 +1,80 @@
+//! A verdict with its reasons, and how to carry the request out.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shell::{Reading, Span};
+
+/// In order of strictness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Confirm,
+    Approve,
+    Deny,
+}
+
+/// The independent limits, of which the strictest wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    Role,
+    Connection,
+    Policy,
+    Floor,
+    Ceiling,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reason {
+    pub verdict: Verdict,
+    pub layer: Layer,
+    /// The setting that decided, as an operator would look it up: `level = "supervised"`, `rule 3 ("rm *")`.
+    pub rule: String,
+    /// One sentence that names the word and what is wrong with it. It may hold the caller's text, unescaped.
+    pub text: String,
+    /// The offending word, in `Decision::reading`.
+    pub span: Option<Span>,
+    /// The invocation that it is about, in `Decision::reading`.
+    pub invocation: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub verdict: Verdict,
+    /// The strictest first.
+    pub reasons: Vec<Reason>,
+    /// Empty for a request that is no command.
+    pub reading: Reading,
+    pub plan: Plan,
+}
+
+/// How the request must be carried out, if it is.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Start exactly this, with no shell reading the text: allowlist mode, and the server commands of file tools.
+    pub argv: Option<Vec<String>>,
+    /// The caller's variables that may reach the command.
+    pub env: BTreeMap<String, String>,
+    pub confinement: Confinement,
+}
+
+/// What an agent's kernel must enforce on a command. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confinement {
+    /// If set, writes go only beneath these paths and a private temporary folder.
+    pub writable: Option<Vec<String>>,
+    /// Paths beneath a writable one that stay read-only.
+    pub read_only: Vec<String>,
+    /// Paths to hide. A component may hold `*`.
+    pub hidden: Vec<String>,
+    /// File names, which may hold `*`, to hide wherever they are found beneath `searched`.
+    pub hidden_names: Vec<String>,
+    /// The folders that the command reads through.
+    pub searched: Vec<String>,
+    pub no_network: bool,
+    pub no_subprocess: bool,
+    pub no_elevation: bool,
+}

@@ -1,0 +1,72 @@
+//! What a caller asks of a host, whichever front end it came from.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shell::Dialect;
+
+/// One tool call on one host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub account: String,
+    pub action: Action,
+    /// The variables that the caller sent.
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// A command for the host's shell.
+    Exec { command: String, stdin: Stdin },
+    /// The account's shell with no command and no terminal, taking its script from the caller's input.
+    Script { stdin: Stdin },
+    /// The account's shell on a terminal.
+    Terminal,
+    /// The start of an SFTP session. Each operation in it is a `File` action of its own.
+    Sftp,
+    /// One operation of a file tool, on an absolute path whose links are resolved.
+    File { operation: FileOperation, path: String },
+    /// A TCP connection made by the host.
+    Tunnel { host: String, port: u16 },
+    /// A TCP listener on the host.
+    Listen { host: String, port: u16 },
+}
+
+/// What is known of the caller's standard input.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stdin {
+    #[default]
+    Unseen,
+    /// All of it, as the script for a shell. Nothing else may reach the command.
+    Script(String),
+    /// A terminal, at which anything can be typed.
+    Terminal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileOperation {
+    /// Stat, list or read a link.
+    List,
+    Read,
+    /// Create, or change content or attributes.
+    Write,
+    Delete,
+    /// Either end of a rename or a hard link, which takes along everything beneath the path.
+    Move,
+}
+
+/// What a decision needs to know about the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostFacts {
+    pub dialect: Dialect,
+    /// The account's home folder.
+    pub home: String,
+    /// The host is an agent whose kernel can confine a command: hide paths from it and stop its writes.
+    pub confines: bool,
+    /// The gateway's and the agent's own folders on this host, which nothing may reach.
+    pub own_folders: Vec<String>,
+}
