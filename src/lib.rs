@@ -2,3 +2,5 @@
 
 pub mod policy;
 pub mod shell;
+pub mod text;
+pub mod toml_file;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Tool;
 use crate::shell::{Reading, Span};
 
 /// In order of strictness.
@@ -41,9 +42,13 @@ pub struct Reason {
     pub invocation: Option<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
     pub verdict: Verdict,
+    /// What the request turned out to be a call of.
+    pub tool: Tool,
+    /// It would run code that could not be read.
+    pub opaque: bool,
     /// The strictest first.
     pub reasons: Vec<Reason>,
     /// Empty for a request that is no command.
@@ -52,13 +57,46 @@ pub struct Decision {
 }
 
 /// How the request must be carried out, if it is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Start exactly this, with no shell reading the text: allowlist mode, and the server commands of file tools.
     pub argv: Option<Vec<String>>,
     /// The caller's variables that may reach the command.
     pub env: BTreeMap<String, String>,
     pub confinement: Confinement,
+    /// The command is the server of a file tool.
+    pub transfer: Option<Transfer>,
+    /// The name or address to connect to or listen on, in place of the caller's spelling.
+    pub endpoint: Option<String>,
+}
+
+/// What `scp -t`, `scp -f`, `rsync --server` or one of git's server commands would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub kind: TransferKind,
+    pub direction: Direction,
+    /// Absolute paths at or beneath which it works, those that the caller asked for first. Resolve their links
+    /// into `HostFacts::resolved` and decide again.
+    pub roots: Vec<String>,
+    /// The arguments are still to come on the input: take them off it with `rsync_arguments`, and decide again
+    /// with `Stdin::Arguments`.
+    pub needs_arguments: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TransferKind {
+    Scp,
+    Rsync,
+    Git,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    /// To the host.
+    Upload,
+    Download,
 }
 
 /// What an agent's kernel must enforce on a command. The default is nothing.
@@ -77,4 +115,13 @@ pub struct Confinement {
     pub no_network: bool,
     pub no_subprocess: bool,
     pub no_elevation: bool,
+}
+
+impl Decision {
+    /// A deny that was reached without reading the request.
+    pub fn refusal(tool: Tool, layer: Layer, rule: impl Into<String>, text: impl Into<String>) -> Self {
+        let verdict = Verdict::Deny;
+        let reason = Reason { verdict, layer, rule: rule.into(), text: text.into(), span: None, invocation: None };
+        Self { verdict, tool, opaque: true, reasons: vec![reason], reading: Reading::default(), plan: Plan::default() }
+    }
 }

@@ -1,10 +1,23 @@
 //! What a caller asks of a host, whichever front end it came from.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{CallerLimits, Ceiling, Policy};
 use crate::shell::Dialect;
+
+/// Everything that a decision depends on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Case {
+    pub policy: Arc<Policy>,
+    pub caller: CallerLimits,
+    /// Only an agent has one.
+    pub ceiling: Option<Arc<Ceiling>>,
+    pub request: Request,
+    pub facts: HostFacts,
+}
 
 /// One tool call on one host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +57,8 @@ pub enum Stdin {
     Script(String),
     /// A terminal, at which anything can be typed.
     Terminal,
+    /// The arguments that `rsync -s` sends ahead of its data. `Plan::argv` holds them, so they must not be passed on.
+    Arguments(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +75,7 @@ pub enum FileOperation {
 }
 
 /// What a decision needs to know about the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostFacts {
     pub dialect: Dialect,
     /// The account's home folder.
@@ -69,4 +84,6 @@ pub struct HostFacts {
     pub confines: bool,
     /// The gateway's and the agent's own folders on this host, which nothing may reach.
     pub own_folders: Vec<String>,
+    /// Where paths really lead, as far as the host was asked. A path is judged under both names.
+    pub resolved: BTreeMap<String, String>,
 }

@@ -1,0 +1,144 @@
+//! A policy as an operator writes it, and the built-in ones.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Tool;
+use super::path::{Access, Grant, PathPattern};
+use super::rule::Commands;
+use super::tunnel::Target;
+use super::wildcard::Wildcard;
+
+/// One `[policies.NAME]` table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub level: Level,
+    pub shell: ShellAccess,
+    pub network: bool,
+    pub subprocess: bool,
+    pub files: Vec<Grant>,
+    pub deny: Vec<PathPattern>,
+    pub hide_secrets: bool,
+    pub tunnel_targets: Vec<Target>,
+    pub listen_addresses: Vec<Target>,
+    pub gui: Gui,
+    pub gui_apps: Option<Vec<Wildcard>>,
+    pub env: Vec<Wildcard>,
+    pub excluded_tools: Vec<Tool>,
+    pub commands: Commands,
+    pub approval: Approval,
+    /// Members may pick it for clients of their own.
+    pub open_to_members: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Readonly,
+    Supervised,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ShellAccess {
+    Off,
+    Sandboxed,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Gui {
+    Off,
+    Observe,
+    Act,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    /// Always asked about.
+    pub tools: Vec<Tool>,
+    /// Their plain writes need no approval from the level.
+    pub auto: Vec<Tool>,
+    pub approvers: Approvers,
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "expiry")]
+    pub expires: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approvers {
+    /// The client's owner, or an admin.
+    Connector,
+    Admins,
+    /// Never the person who asked, nor the asking client's owner.
+    Others,
+}
+
+impl Policy {
+    pub const BUILTIN_NAMES: [&str; 4] = ["supervised", "full", "observe", "read-only"];
+
+    pub fn builtin(name: &str) -> Option<Policy> {
+        let supervised = Policy { open_to_members: true, ..Policy::default() };
+        let observe = |shell| Policy {
+            level: Level::Readonly,
+            shell,
+            files: vec![Grant::everything(Access::Ro)],
+            ..supervised.clone()
+        };
+        match name {
+            "supervised" => Some(supervised),
+            "full" => Some(Policy {
+                level: Level::Full,
+                hide_secrets: false,
+                tunnel_targets: Target::loopback(),
+                ..Policy::default()
+            }),
+            "observe" => Some(observe(ShellAccess::Full)),
+            "read-only" => Some(observe(ShellAccess::Off)),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            level: Level::Supervised,
+            shell: ShellAccess::Full,
+            network: true,
+            subprocess: true,
+            files: vec![Grant::everything(Access::Rw)],
+            deny: Vec::new(),
+            hide_secrets: true,
+            tunnel_targets: Vec::new(),
+            listen_addresses: Vec::new(),
+            gui: Gui::Off,
+            gui_apps: None,
+            env: Vec::new(),
+            excluded_tools: Vec::new(),
+            commands: Commands::default(),
+            approval: Approval::default(),
+            open_to_members: false,
+        }
+    }
+}
+
+impl Default for Approval {
+    fn default() -> Self {
+        Self { tools: Vec::new(), auto: Vec::new(), approvers: Approvers::Connector, expires: Duration::from_mins(10) }
+    }
+}
+
+fn expiry<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let expires = humantime_serde::deserialize(deserializer)?;
+    if (Duration::from_mins(1)..=Duration::from_hours(24)).contains(&expires) {
+        return Ok(expires);
+    }
+    let typed = humantime::format_duration(expires);
+    Err(serde::de::Error::custom(format!("`expires` is {typed}, but must be from 1m to 24h")))
+}
