@@ -1,0 +1,146 @@
+//! Signals for a running command, and how it ended.
+
+use std::io;
+use std::sync::Arc;
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
+use tempfile::TempDir;
+use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::terminal::Window;
+
+/// The names that SSH uses: those of POSIX, without `SIG`.
+const SIGNALS: [(&str, Signal); 24] = [
+    ("ABRT", Signal::ABORT),
+    ("ALRM", Signal::ALARM),
+    ("BUS", Signal::BUS),
+    ("CONT", Signal::CONT),
+    ("FPE", Signal::FPE),
+    ("HUP", Signal::HUP),
+    ("ILL", Signal::ILL),
+    ("INT", Signal::INT),
+    ("KILL", Signal::KILL),
+    ("PIPE", Signal::PIPE),
+    ("PROF", Signal::PROF),
+    ("QUIT", Signal::QUIT),
+    ("SEGV", Signal::SEGV),
+    ("STOP", Signal::STOP),
+    ("SYS", Signal::SYS),
+    ("TERM", Signal::TERM),
+    ("TRAP", Signal::TRAP),
+    ("TSTP", Signal::TSTP),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+    ("VTALRM", Signal::VTALARM),
+    ("WINCH", Signal::WINCH),
+    ("XCPU", Signal::XCPU),
+    ("XFSZ", Signal::XFSZ),
+];
+
+/// What ssh itself exits with when it learns no status.
+const STATUS_UNKNOWN: u32 = 255;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Status(u32),
+    Signal { name: String, core_dumped: bool },
+}
+
+pub struct Exit(oneshot::Receiver<Ending>);
+
+impl Exit {
+    pub async fn wait(self) -> Ending {
+        self.0.await.unwrap_or(Ending::Status(STATUS_UNKNOWN))
+    }
+}
+
+#[derive(Clone)]
+pub struct Control {
+    group: Option<Arc<Group>>,
+    window: Window,
+}
+
+/// A process group. Its leader is not reaped until this is dropped, so the id cannot pass to another process.
+struct Group {
+    id: Pid,
+    _leader: Child,
+}
+
+impl Control {
+    /// Sends the signal that SSH calls `name` to the process group. An unknown name is ignored, as by sshd.
+    pub fn signal(&self, name: &str) {
+        if let Some((_, signal)) = SIGNALS.iter().find(|(known, _)| *known == name) {
+            self.send(*signal);
+        }
+    }
+
+    pub fn resize(&self, columns: u32, rows: u32) {
+        self.window.resize(columns, rows);
+    }
+
+    /// Ends the whole process group, also what is left of it after the command itself has ended.
+    pub fn kill(&self) {
+        self.send(Signal::KILL);
+    }
+
+    /// Does to the process group what a terminal does when its line drops.
+    pub fn hang_up(&self) {
+        self.send(Signal::HUP);
+        self.send(Signal::CONT);
+    }
+
+    fn send(&self, signal: Signal) {
+        if let Some(Err(error)) = self.group.as_ref().map(|group| rustix::process::kill_process_group(group.id, signal))
+        {
+            tracing::debug!(%error, ?signal, "a signal reached no process");
+        }
+    }
+}
+
+/// Follows `leader` to its end, then cancels `ended` and removes its `temporary` folder.
+pub(super) fn watch(
+    leader: Child,
+    window: Window,
+    ended: CancellationToken,
+    temporary: Option<TempDir>,
+) -> io::Result<(Control, Exit)> {
+    let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(io::ErrorKind::NotFound)?;
+    let group = Arc::new(Group { id, _leader: leader });
+    let control = Control { group: Some(group.clone()), window };
+    let (sender, receiver) = oneshot::channel();
+    tokio::spawn(async move {
+        match group.ending().await {
+            Ok(ending) => drop(sender.send(ending)),
+            Err(error) => tracing::error!(%error, "cannot wait for a command"),
+        }
+        ended.cancel();
+        if let Some(folder) = temporary {
+            tokio::task::spawn_blocking(move || drop(folder));
+        }
+    });
+    Ok((control, Exit(receiver)))
+}
+
+impl Group {
+    async fn ending(&self) -> io::Result<Ending> {
+        let mut a_child_changed = signal(SignalKind::child())?;
+        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        loop {
+            if let Some(status) = rustix::process::waitid(WaitId::Pid(self.id), without_reaping)? {
+                return Ok(ending_of(&status));
+            }
+            a_child_changed.recv().await.ok_or(io::ErrorKind::Interrupted)?;
+        }
+    }
+}
+
+fn ending_of(status: &WaitIdStatus) -> Ending {
+    let Some(number) = status.terminating_signal() else {
+        return Ending::Status(status.exit_status().map_or(STATUS_UNKNOWN, i32::unsigned_abs));
+    };
+    let known = SIGNALS.iter().find(|(_, signal)| signal.as_raw() == number);
+    Ending::Signal { name: known.map_or("SIG@openssh.com", |(name, _)| name).to_owned(), core_dumped: status.dumped() }
+}

@@ -1,0 +1,6 @@
+//! The sandbox against real programs.
+
+#[test]
+fn the_probe_passes() {
+    super::probe().unwrap();
+}
