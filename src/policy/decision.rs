@@ -1,6 +1,7 @@
 //! A verdict with its reasons, and how to carry the request out.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -121,7 +122,21 @@ impl Decision {
     /// A deny that was reached without reading the request.
     pub fn refusal(tool: Tool, layer: Layer, rule: impl Into<String>, text: impl Into<String>) -> Self {
         let verdict = Verdict::Deny;
-        let reason = Reason { verdict, layer, rule: rule.into(), text: text.into(), span: None, invocation: None };
+        let reason = Reason::new(verdict, layer, rule, text);
         Self { verdict, tool, opaque: true, reasons: vec![reason], reading: Reading::default(), plan: Plan::default() }
+    }
+}
+
+impl Reason {
+    /// One that is about the request as a whole.
+    pub fn new(verdict: Verdict, layer: Layer, rule: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { verdict, layer, rule: rule.into(), text: text.into(), span: None, invocation: None }
+    }
+}
+
+/// It may hold the caller's text, unescaped.
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({}: {})", self.text, self.layer, self.rule)
     }
 }

@@ -1,19 +1,40 @@
 //! Policy, ceiling and request to a decision with reasons. No I/O.
 
+mod bounds;
 mod ceiling;
+mod command;
+mod confinement;
+mod decide;
 mod decision;
-pub mod path;
+mod environment;
+mod examples;
+mod explain;
+mod file_tool;
+mod invocations;
+mod matching;
+mod named_paths;
+mod path;
+mod place;
+mod plain;
 mod request;
-pub mod rule;
+mod rule;
+mod ruling;
 mod settings;
 mod tool;
-pub mod tunnel;
-pub mod wildcard;
+mod transfer;
+mod tunnel;
+mod wildcard;
 
 pub use ceiling::Ceiling;
+pub use command::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
+pub use decide::{decide, paths_to_resolve};
 pub use decision::*;
+pub use examples::placeholder_home;
+pub use explain::{Report, ReportedReason, explain};
+pub use file_tool::Files;
 pub use path::{Access, Grant, PathPattern};
 pub use request::*;
 pub use settings::*;
 pub use tool::*;
+pub use transfer::rsync_arguments;
 pub use tunnel::may_connect;

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::place::is_windows;
 use super::wildcard::Wildcard;
+use crate::shell::Dialect;
 
 /// One entry of `files`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,30 @@ pub enum Anchor {
 impl Grant {
     pub fn everything(access: Access) -> Self {
         Self { path: PathPattern { text: "*".to_owned(), anchor: Anchor::Root, parts: Vec::new() }, access }
+    }
+}
+
+impl PathPattern {
+    /// A path that the host reported.
+    pub(super) fn exactly(path: &str, dialect: Dialect) -> Self {
+        let separators: &[char] = if is_windows(dialect) { &['/', '\\'] } else { &['/'] };
+        let parts = path.split(separators).filter(|part| !matches!(*part, "" | ".")).map(Wildcard::new).collect();
+        Self { text: path.to_owned(), anchor: Anchor::Root, parts }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// With `~` written out. A name that is denied in any folder stays a name.
+    pub(super) fn absolute(&self, home: &str) -> String {
+        let parts = self.parts.iter().map(Wildcard::as_str).collect::<Vec<_>>().join("/");
+        match self.anchor {
+            Anchor::Home if parts.is_empty() => home.to_owned(),
+            Anchor::Home => format!("{}/{parts}", home.trim_end_matches('/')),
+            Anchor::Root => format!("/{parts}"),
+            Anchor::Anywhere => parts,
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! What a caller asks of a host, whichever front end it came from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{CallerLimits, Ceiling, Policy};
-use crate::shell::Dialect;
+use crate::shell::{Dialect, Grammars};
 
 /// Everything that a decision depends on.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Case {
     pub policy: Arc<Policy>,
+    pub grammars: Arc<Grammars>,
     pub caller: CallerLimits,
     /// Only an agent has one.
     pub ceiling: Option<Arc<Ceiling>>,
@@ -86,4 +87,6 @@ pub struct HostFacts {
     pub own_folders: Vec<String>,
     /// Where paths really lead, as far as the host was asked. A path is judged under both names.
     pub resolved: BTreeMap<String, String>,
+    /// Those of the paths asked about that are regular files, and so have nothing beneath them.
+    pub regular_files: BTreeSet<String>,
 }

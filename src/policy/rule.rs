@@ -47,7 +47,7 @@ pub struct Rule {
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    pub words: Vec<Wildcard>,
+    words: Vec<Wildcard>,
 }
 
 /// A rule and where an operator finds it.
@@ -155,6 +155,12 @@ impl From<Entry> for Written {
     }
 }
 
+impl Pattern {
+    pub fn words(&self) -> &[Wildcard] {
+        &self.words
+    }
+}
+
 impl TryFrom<String> for Pattern {
     type Error = String;
 
@@ -185,7 +191,7 @@ impl fmt::Display for Rule {
         if let Some(pattern) = &self.pattern {
             write!(out, "\"{}\"{}", pattern.text, if self.effect.is_some() { ", " } else { "" })?;
         }
-        self.effect.map_or(Ok(()), |effect| out.write_str("effect ").and_then(|()| effect.serialize(out)))
+        self.effect.map_or(Ok(()), |effect| write!(out, "effect {effect}"))
     }
 }
 

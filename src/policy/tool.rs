@@ -118,4 +118,4 @@ macro_rules! display_as_written {
     )*};
 }
 
-display_as_written!(Tool, Scope, super::Verdict, super::Layer, super::Level, super::ShellAccess, super::Gui);
+display_as_written!(Tool, Scope, super::Verdict, super::Layer, super::Level, super::ShellAccess, super::Gui, crate::shell::Effect);

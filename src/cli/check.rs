@@ -1,0 +1,116 @@
+//! `gatehouse check`: what a policy would say to a command, with nothing run.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::judge;
+use crate::policy::{self, Action, CallerLimits, Case, Decision, HostFacts, Layer, Policy, Report, Request, Stdin, Tool, Verdict};
+use crate::shell::{Dialect, Grammars};
+
+/// Room for the longest command and script with every byte escaped.
+const MAX_LINE_BYTES: u64 = 8 * 1024 * 1024;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Exit status: 0 allow, 76 confirm, 75 approve, 77 deny. With --batch: 0.")]
+pub struct Args {
+    /// The policy to judge by
+    #[arg(long, value_name = "NAME", default_value = "supervised")]
+    pub policy: String,
+    /// The language of the host's shell
+    #[arg(long, value_enum, default_value_t)]
+    pub dialect: Dialect,
+    /// Print the answer as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Answer each line of JSON on standard input: `command`, and optionally `dialect` and `stdin`
+    #[arg(long, conflicts_with = "command")]
+    pub batch: bool,
+    /// The command. Several words are joined with spaces, as ssh joins them
+    #[arg(required_unless_present = "batch", trailing_var_arg = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Question {
+    command: String,
+    dialect: Option<Dialect>,
+    /// The script that a shell in the command would read.
+    stdin: Option<String>,
+}
+
+pub fn run(args: &Args, policy: Arc<Policy>, grammars: Arc<Grammars>) -> io::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let answer = |question: Question| runtime.block_on(judge::decide(question.into_case(args.dialect, &policy, &grammars)));
+    let mut out = BufWriter::new(io::stdout().lock());
+    let outcome = if args.batch {
+        batch(&mut out, answer).map(|()| ExitCode::SUCCESS)
+    } else {
+        let decision = answer(Question { command: args.command.join(" "), dialect: None, stdin: None });
+        let written = if args.json { write_report(&mut out, &decision) } else { write!(out, "{}", policy::explain(&decision)) };
+        written.map(|()| status(decision.verdict))
+    };
+    match outcome.and_then(|status| out.flush().map(|()| status)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
+        other => other,
+    }
+}
+
+/// Every line gets one line back, so that questions and answers stay paired.
+fn batch(out: &mut impl Write, answer: impl Fn(Question) -> Decision) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(64 * 1024, io::stdin().lock());
+    let mut line = Vec::new();
+    for number in 1.. {
+        // A caller that waits for each answer gets it before this blocks.
+        if !input.buffer().contains(&b'\n') {
+            out.flush()?;
+        }
+        line.clear();
+        let length = input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+        let question = if length == 0 {
+            break;
+        } else if length as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+            input.skip_until(b'\n')?;
+            Err(format!("is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20))
+        } else {
+            let json = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&line);
+            serde_json::from_slice(json).map_err(|error| format!("is not a JSON object with a `command`: {error}"))
+        };
+        let refuse = |cause| Decision::refusal(Tool::Exec, Layer::Floor, "bad input", format!("line {number} {cause}"));
+        write_report(out, &question.map_or_else(refuse, &answer))?;
+    }
+    Ok(())
+}
+
+impl Question {
+    /// With no host, a command is judged as for a plain sshd.
+    fn into_case(self, dialect: Dialect, policy: &Arc<Policy>, grammars: &Arc<Grammars>) -> Case {
+        let dialect = self.dialect.unwrap_or(dialect);
+        let action = Action::Exec { command: self.command, stdin: self.stdin.map_or(Stdin::Unseen, Stdin::Script) };
+        Case {
+            policy: policy.clone(),
+            grammars: grammars.clone(),
+            caller: CallerLimits::default(),
+            ceiling: None,
+            request: Request { account: "user".to_owned(), action, env: Default::default() },
+            facts: HostFacts { dialect, home: policy::placeholder_home(dialect).to_owned(), ..HostFacts::default() },
+        }
+    }
+}
+
+fn write_report(out: &mut impl Write, decision: &Decision) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, &Report::from(decision))?;
+    writeln!(out)
+}
+
+/// The status that the gateway would end the command with.
+fn status(verdict: Verdict) -> ExitCode {
+    ExitCode::from(match verdict {
+        Verdict::Allow => 0,
+        Verdict::Approve => 75,
+        Verdict::Confirm => 76,
+        Verdict::Deny => 77,
+    })
+}

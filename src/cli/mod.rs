@@ -1,0 +1,3 @@
+//! Arguments, wiring and output.
+
+pub mod check;

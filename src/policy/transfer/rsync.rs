@@ -1,0 +1,188 @@
+//! The arguments of `rsync --server`.
+
+use super::{GLOB_CHARACTERS, Links, Parsed, Root};
+use crate::policy::plain::PlainWord;
+use crate::policy::{Direction, FileOperation, HostFacts, Stdin, TransferKind};
+
+/// Letters that name no path and follow no link.
+const PLAIN_LETTERS: &str = "vqbunlWHogDtUNpEAXrdcIRxSzCmOJyi8";
+const PLAIN_OPTIONS: &str = "server sender from0 size-only ignore-existing existing ignore-errors force partial delay-updates \
+    inplace append append-verify numeric-ids safe-links munge-links use-qsort preallocate open-noatime fsync mkpath stats super \
+    fake-super specials no-specials no-r no-W no-i-r no-relative list-only msgs2stderr no-msgs2stderr ignore-missing-args \
+    new-compress old-compress";
+const OPTIONS_WITH_VALUE: &str = "compress-level compress-choice compress-threads checksum-choice checksum-seed skip-compress \
+    bwlimit timeout max-delete max-size min-size max-alloc modify-window block-size log-format log-file-format out-format info \
+    debug iconv usermap groupmap chmod only-write-batch stop-at stop-after stderr";
+
+#[derive(Default)]
+struct Options {
+    sender: bool,
+    secluded: bool,
+    recursive: bool,
+    deletes: bool,
+    lists_files: bool,
+    follows: Option<String>,
+    suffix: Option<String>,
+    /// Paths that are relative to the destination.
+    beside: Vec<(FileOperation, String)>,
+    /// Paths that are relative to where the server starts.
+    others: Vec<(FileOperation, String)>,
+    operands: Vec<PlainWord>,
+}
+
+/// The arguments that `rsync -s` sends first on its input, and how many bytes they take. None until they are all there.
+///
+/// Arguments that are not UTF-8 cannot be judged, and come back as an empty list, which is refused.
+pub fn rsync_arguments(input: &[u8]) -> Option<(Vec<String>, usize)> {
+    let end = input.windows(2).position(|pair| pair == [0, 0])?;
+    let text = std::str::from_utf8(input.get(..end)?).unwrap_or_default();
+    Some((text.split('\0').skip(1).map(str::to_owned).collect(), end + 2))
+}
+
+pub(super) fn parse(mut words: Vec<PlainWord>, stdin: &Stdin, facts: &HostFacts) -> Option<Parsed> {
+    if words.get(1)?.text != "--server" {
+        return None;
+    }
+    let mut options = Options::read(&mut words)?;
+    let direction = if options.sender { Direction::Download } else { Direction::Upload };
+    let operation = if options.sender { FileOperation::Read } else { FileOperation::Write };
+    if options.secluded {
+        let whole = match stdin {
+            Stdin::Arguments(arguments) => with_arguments(&words, arguments),
+            _ => None,
+        };
+        let Some(whole) = whole.filter(|(_, all)| all.sender == options.sender && !all.secluded && all.operands.len() > 1) else {
+            // Until its arguments are read, it may do anything that this direction can.
+            let roots = [operation, FileOperation::Delete].map(|operation| Root::fixed(operation, "/", facts));
+            let mut parsed = Parsed::new(TransferKind::Rsync, direction, roots.into(), Links::Kept, words);
+            parsed.words.push(PlainWord { text: "-s".to_owned(), ..PlainWord::default() });
+            parsed.summary.needs_arguments = true;
+            return Some(parsed);
+        };
+        (words, options) = whole;
+    }
+    let roots = options.roots(operation, facts)?;
+    let links = match options.follows {
+        Some(option) => Links::Followed { option, writing: !options.sender },
+        None if options.lists_files && options.sender => Links::MayBeFollowed,
+        None => Links::Kept,
+    };
+    Some(Parsed::new(TransferKind::Rsync, direction, roots, links, words))
+}
+
+/// The command that takes the same arguments on its command line, so that what runs is what was judged.
+fn with_arguments(words: &[PlainWord], arguments: &[String]) -> Option<(Vec<PlainWord>, Options)> {
+    let mut words = words.to_vec();
+    let sender = words.iter().any(|word| word.text == "--sender");
+    let mut in_paths = false;
+    for text in arguments {
+        let is_glob = sender && in_paths && text.contains(GLOB_CHARACTERS);
+        words.push(PlainWord { text: text.clone(), is_glob, has_tilde: false });
+        in_paths |= text == ".";
+    }
+    let options = Options::read(&mut words)?;
+    Some((words, options))
+}
+
+impl Options {
+    /// Takes `s` out of the words' letters. None if an option is not known.
+    fn read(words: &mut [PlainWord]) -> Option<Self> {
+        let mut options = Self::default();
+        let mut words = words.iter_mut().skip(1);
+        while let Some(word) = words.next() {
+            if !word.text.starts_with('-') {
+                options.operands.push(word.clone());
+                continue;
+            }
+            word.is_glob = false;
+            let Some(long) = word.text.strip_prefix("--") else {
+                word.text = options.letters(&word.text)?;
+                continue;
+            };
+            let (name, attached) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
+            options.long(name, || {
+                attached.map(str::to_owned).or_else(|| {
+                    let value = words.next()?;
+                    value.is_glob = false;
+                    Some(value.text.clone())
+                })
+            })?;
+        }
+        Some(options)
+    }
+
+    fn letters(&mut self, word: &str) -> Option<String> {
+        // All after `e` says what the client can do, and all after `B` is a size.
+        let (letters, rest) = word.split_at(word.find(['e', 'B']).unwrap_or(word.len()));
+        if rest.len() == 1 || word == "-" || word == "-s" {
+            return None;
+        }
+        for letter in letters.chars().skip(1) {
+            match letter {
+                's' => self.secluded = true,
+                'L' | 'k' | 'K' => self.follows = Some(format!("-{letter}")),
+                _ if PLAIN_LETTERS.contains(letter) => self.recursive |= matches!(letter, 'r' | 'd'),
+                _ => return None,
+            }
+        }
+        Some(letters.replace('s', "") + rest)
+    }
+
+    fn long(&mut self, name: &str, value: impl FnOnce() -> Option<String>) -> Option<()> {
+        let is_in = |list: &str| list.split_whitespace().any(|known| known == name);
+        match name {
+            "sender" => self.sender = true,
+            "delete" | "delete-before" | "delete-during" | "delete-delay" | "delete-after" | "delete-excluded"
+            | "delete-missing-args" | "remove-source-files" | "remove-sent-files" => {
+                self.deletes |= !name.starts_with("delete") || !self.sender;
+            }
+            "copy-unsafe-links" | "no-implied-dirs" => self.follows = Some(format!("--{name}")),
+            "suffix" => self.suffix = Some(value()?),
+            "backup-dir" | "temp-dir" => self.beside.push((FileOperation::Write, value()?)),
+            // A relative one lies in the folder of each file.
+            "partial-dir" => self.beside.push((FileOperation::Write, value().filter(|path| !path.contains(".."))?)),
+            "compare-dest" | "copy-dest" => self.beside.push((FileOperation::Read, value()?)),
+            // A hard link lets the new name change the old file.
+            "link-dest" => self.beside.push((FileOperation::Move, value()?)),
+            "log-file" => self.others.push((FileOperation::Write, value()?)),
+            "files-from" => {
+                self.lists_files = true;
+                self.others.extend(Some(value()?).filter(|path| path != "-").map(|path| (FileOperation::Read, path)));
+            }
+            _ if is_in(OPTIONS_WITH_VALUE) => drop(value()?),
+            _ if is_in(PLAIN_OPTIONS) => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn roots(&self, operation: FileOperation, facts: &HostFacts) -> Option<Vec<Root>> {
+        let (_, named) = self.operands.split_first().filter(|(folder, _)| folder.text == ".")?;
+        let here = [PlainWord::default()];
+        let paths = if named.is_empty() { &here } else { named };
+        if !self.sender && paths.len() > 1 {
+            return None;
+        }
+        // A receiver takes whatever names the client sends, recursive or not.
+        let deep = !self.sender || self.recursive || self.lists_files;
+        let operations = [Some(operation), self.deletes.then_some(FileOperation::Delete)];
+        let each = |path| operations.into_iter().flatten().map(move |operation| Root::new(operation, path, deep, facts));
+        let mut roots: Vec<Root> = paths.iter().flat_map(each).collect();
+        roots.extend(self.others.iter().map(|(operation, path)| Root { deep: false, ..Root::fixed(*operation, path, facts) }));
+        let (false, [destination]) = (self.sender, paths) else { return Some(roots) };
+        let folder = Root::fixed(operation, &destination.text, facts).path;
+        // Without a last `/` the destination may be a file, whose folder the server then works in.
+        let may_be_file = !destination.text.ends_with('/') && !matches!(destination.text.as_str(), "" | ".");
+        let bases = [Some(folder.as_str()), folder.rsplit_once('/').map(|(parent, _)| parent).filter(|_| may_be_file)];
+        for (operation, path) in &self.beside {
+            if path.starts_with('/') {
+                roots.push(Root::fixed(*operation, path, facts));
+            } else {
+                roots.extend(bases.iter().flatten().map(|base| Root::fixed(*operation, &format!("{base}/{path}"), facts)));
+            }
+        }
+        let backup = self.suffix.as_ref().filter(|_| may_be_file);
+        roots.extend(backup.map(|suffix| Root::fixed(operation, &format!("{folder}{suffix}"), facts)));
+        Some(roots)
+    }
+}
