@@ -20,6 +20,8 @@ mod request;
 mod rule;
 mod ruling;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tool;
 mod transfer;
 mod tunnel;
