@@ -7,3 +7,5 @@
     clippy::string_slice,
     reason = "a test fails by panicking"
 )]
+
+mod check;

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::policy::{self, Action, Case, Decision, Layer, Stdin};
-pub use crate::policy::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
+pub use crate::shell::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
 pub use worker::run_if_worker;
 
 /// Up to here even the worst text takes milliseconds, so it is judged in this process.

@@ -12,11 +12,7 @@ use super::rule::Mode;
 use super::ruling::{At, Ruling, quoted};
 use super::transfer::Parsed;
 use super::{Case, Direction, FileOperation, HostFacts, ShellAccess, Stdin, TransferKind, Verdict, file_tool};
-use crate::shell::{self, Dialect, Effect, Grammars, Invocation, Reading, Subject, Touch};
-
-pub const MAX_COMMAND_BYTES: usize = 128 * 1024;
-/// A longer script is not read, and so is opaque.
-pub const MAX_SCRIPT_BYTES: usize = 1024 * 1024;
+use crate::shell::{self, Dialect, Effect, Grammars, Invocation, MAX_SCRIPT_BYTES, Reading, Subject, Touch};
 
 /// Programs from which a person at a terminal can start others or change things.
 const INTERACTIVE: &str = "less more most man info view vi vim nvim nano emacs ed top htop atop btop iotop iftop glances ncdu mc \
@@ -155,7 +151,7 @@ fn sandbox_setting(ruling: &Ruling) -> Option<&'static str> {
 fn judge_interaction(ruling: &mut Ruling, reading: &Reading) {
     for (index, invocation) in reading.invocations.iter().enumerate() {
         let Some((first, name)) = invocation.words.first().and_then(|word| Some((word, base_name(word.value.literal()?)))) else { continue };
-        let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name);
+        let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name || Some(listed) == invocation.program.as_deref());
         let has = |option| invocation.words.iter().any(|word| word.value.literal() == Some(option));
         if is_in(INTERACTIVE) || (is_in(PAGED) && !has("--no-pager")) || (name == "dmesg" && (has("-H") || has("--human"))) {
             let text = format!("{} takes commands from the terminal, itself or through its pager: send it without `-t`", quoted(name));

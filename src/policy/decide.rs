@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use super::bounds::Terrain;
-use super::command::{self, Command, MAX_COMMAND_BYTES};
+use super::command::{self, Command};
 use super::environment::{is_dangerous, passing};
 use super::path::Anchor;
 use super::rule::Mode;
 use super::ruling::{At, Limits, Ruling, quoted};
 use super::tunnel::Endpoint;
 use super::{Action, Case, Decision, Layer, Plan, Reason, Stdin, Tool, Verdict, confinement, file_tool, transfer};
-use crate::shell::{Grammars, Reading};
+use crate::shell::{Grammars, MAX_COMMAND_BYTES, Reading};
 
 const FILE_TOOLS: [Tool; 4] = [Tool::ListDir, Tool::ReadFile, Tool::WriteFile, Tool::DeletePath];
 

@@ -1,6 +1,6 @@
 //! Checks the commands that rules say they must and must not match.
 
-use super::matching::{Candidate, Context, Fit, Prepared};
+use super::matching::{Candidate, Context, Fit, Prepared, is_cmdlet};
 use super::rule::{Commands, Rule};
 use super::{Ceiling, Policy, Verdict};
 use crate::shell::{self, Dialect, Grammars, Subject};
@@ -40,12 +40,6 @@ fn check(commands: &Commands, grammars: &Grammars) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-fn is_cmdlet(word: &str) -> bool {
-    word.split_once('-').is_some_and(|(verb, noun)| {
-        verb.starts_with(char::is_uppercase) && verb.chars().all(char::is_alphabetic) && noun.starts_with(|first: char| !first.is_lowercase())
-    })
 }
 
 /// Whether the rule has a say on some invocation. A rule to allow has one only on an exact match.

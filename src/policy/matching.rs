@@ -61,9 +61,8 @@ struct Term<'a> {
     pinned: bool,
 }
 
-#[derive(Default)]
 struct Shape {
-    program: Option<String>,
+    program: String,
     options: Vec<(Wildcard, Option<Wildcard>)>,
     operands: Vec<Wildcard>,
 }
@@ -140,7 +139,7 @@ impl<'a> Prepared<'a> {
                 return fits(words, own, case, strictness);
             }
             let shape = || shape.get_or_init(|| Shape::new(words, context));
-            let is_alias = || is_windows(context.subject.dialect) && invocation.program.is_some() && shape().program == invocation.program;
+            let is_alias = || invocation.program.as_deref().is_some_and(|program| is_cmdlet(program) && shape().program == program);
             (program.is_named(first) || is_alias())
                 && (fits(words.get(1..).unwrap_or_default(), own.get(1..).unwrap_or_default(), case, strictness)
                     || shape().fits(candidate, context, strictness))
@@ -208,8 +207,12 @@ impl<'a> Term<'a> {
     }
 
     fn program(word: &'a Word, invocation: &'a Invocation, context: &Context) -> Self {
-        let known = invocation.program.as_deref().filter(|_| is_windows(context.subject.dialect));
-        Self { value: &word.value, aliases: [word.value.literal().map(base_name), known], pinned: !invocation.on_system_path }
+        let typed = word.value.literal().map(base_name);
+        let is_extension = |extension: &str| is_windows(context.subject.dialect) && extension.eq_ignore_ascii_case("exe");
+        let stem = typed.and_then(|name| name.rsplit_once('.')).filter(|(_, extension)| is_extension(extension));
+        // Grammars also give one name to programs that only behave alike. A cmdlet's aliases are the cmdlet itself.
+        let other = invocation.program.as_deref().filter(|name| is_cmdlet(name)).or(stem.map(|(stem, _)| stem));
+        Self { value: &word.value, aliases: [typed, other], pinned: !invocation.on_system_path }
     }
 
     /// Whether it is this program, from whatever folder.
@@ -244,10 +247,7 @@ impl<'a> Term<'a> {
 impl Shape {
     fn new(words: &[Wildcard], context: &Context) -> Self {
         let argv: Vec<String> = words.iter().map(ToString::to_string).collect();
-        let reading = shell::read_argv(&argv, context.subject, context.grammars);
-        let Some(Invocation { program, canonical: Canonical { options, operands }, .. }) = reading.invocations.into_iter().next() else {
-            return Self { operands: words.iter().skip(1).cloned().collect(), ..Self::default() };
-        };
+        let (program, Canonical { options, operands }) = shell::canonical(&argv, context.grammars).unwrap_or_default();
         let wildcard = |value: &Value| Wildcard::new(value.literal().unwrap_or("*"));
         let mut operands: Vec<Wildcard> = operands.iter().map(wildcard).collect();
         // The last `*` may have been taken for an option's value.
@@ -341,6 +341,13 @@ fn idle_options(words: &[Word]) -> usize {
             _ => return count,
         };
     }
+}
+
+/// Whether the word is shaped like `Get-Item`.
+pub fn is_cmdlet(word: &str) -> bool {
+    word.split_once('-').is_some_and(|(verb, noun)| {
+        verb.starts_with(char::is_uppercase) && verb.chars().all(char::is_alphabetic) && noun.starts_with(|first: char| !first.is_lowercase())
+    })
 }
 
 pub fn base_name(path: &str) -> &str {

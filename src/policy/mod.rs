@@ -28,7 +28,6 @@ mod tunnel;
 mod wildcard;
 
 pub use ceiling::Ceiling;
-pub use command::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
 pub use decide::{decide, paths_to_resolve};
 pub use decision::*;
 pub use examples::placeholder_home;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::Verdict::{Allow, Approve, Confirm, Deny};
 use super::*;
-use crate::shell::{Dialect, Grammars};
+use crate::shell::{Dialect, Grammars, MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
 use crate::toml_file;
 
 const HOME: &str = "/home/user";
