@@ -2,9 +2,23 @@
 
 pub mod agent;
 #[cfg(feature = "gateway")]
+pub mod approval;
+#[cfg(feature = "gateway")]
 pub mod cli;
+#[cfg(feature = "gateway")]
+pub mod directory;
+#[cfg(feature = "gateway")]
+pub mod front;
+#[cfg(feature = "gateway")]
+pub mod gate;
 pub mod judge;
+pub mod log;
 pub mod policy;
 pub mod shell;
+pub mod ssh;
+#[cfg(feature = "gateway")]
+pub mod store;
+#[cfg(feature = "gateway")]
+pub mod target;
 pub mod text;
 pub mod toml_file;

@@ -2,6 +2,19 @@
 
 pub mod account;
 mod child;
+pub mod cli;
+mod command;
+mod folder;
+mod link;
+mod machine;
 pub mod process;
+mod ready;
 pub mod sandbox;
+mod streams;
 mod sys;
+mod tunnel;
+
+pub use folder::Folder;
+pub use link::stay_linked;
+pub use machine::Machine;
+pub use ready::ReadyCeiling;

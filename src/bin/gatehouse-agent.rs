@@ -1,1 +1,6 @@
-fn main() {}
+//! The agent that runs on a host.
+
+fn main() -> std::process::ExitCode {
+    gatehouse::judge::run_if_worker();
+    gatehouse::agent::cli::main()
+}

@@ -1,13 +1,18 @@
 //! `gatehouse check`: what a policy would say to a command, with nothing run.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::{Failure, Outcome, replay, store_of};
+use crate::directory::{DEFAULT_POLICY, Directory, Home};
 use crate::judge;
-use crate::policy::{self, Action, CallerLimits, Case, Decision, HostFacts, Layer, Policy, Report, Request, Stdin, Tool, Verdict};
+use crate::policy::{
+    self, Action, CallerLimits, Case, Decision, HostFacts, Layer, Policy, Report, Request, Stdin, Tool, Verdict,
+};
 use crate::shell::{Dialect, Grammars};
 
 /// Room for the longest command and script with every byte escaped.
@@ -15,22 +20,28 @@ const MAX_LINE_BYTES: u64 = 8 * 1024 * 1024;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exit status: 0 allow, 76 confirm, 75 approve, 77 deny. With --batch: 0.")]
-pub struct Args {
-    /// The policy to judge by
-    #[arg(long, value_name = "NAME", default_value = "supervised")]
-    pub policy: String,
+pub(super) struct Args {
+    /// The policy to judge by [default: supervised; with --replay, each caller's own]
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    /// Take policies from this draft of gatehouse.toml
+    #[arg(long, value_name = "FILE")]
+    draft: Option<PathBuf>,
+    /// List the requests in the audit log whose verdict would change
+    #[arg(long, conflicts_with_all = ["command", "batch", "dialect"])]
+    replay: bool,
     /// The language of the host's shell
     #[arg(long, value_enum, default_value_t)]
-    pub dialect: Dialect,
+    dialect: Dialect,
     /// Print the answer as JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
     /// Answer each line of JSON on standard input: `command`, and optionally `dialect` and `stdin`
     #[arg(long, conflicts_with = "command")]
-    pub batch: bool,
+    batch: bool,
     /// The command. Several words are joined with spaces, as ssh joins them
-    #[arg(required_unless_present = "batch", trailing_var_arg = true)]
-    pub command: Vec<String>,
+    #[arg(required_unless_present_any = ["batch", "replay"], trailing_var_arg = true)]
+    command: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -41,25 +52,48 @@ struct Question {
     stdin: Option<String>,
 }
 
-pub fn run(args: &Args, policy: Arc<Policy>, grammars: Arc<Grammars>) -> io::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = |question: Question| runtime.block_on(judge::decide(question.into_case(args.dialect, &policy, &grammars)));
-    let mut out = BufWriter::new(io::stdout().lock());
-    let outcome = if args.batch {
-        batch(&mut out, answer).map(|()| ExitCode::SUCCESS)
-    } else {
-        let decision = answer(Question { command: args.command.join(" "), dialect: None, stdin: None });
-        let written = if args.json { write_report(&mut out, &decision) } else { write!(out, "{}", policy::explain(&decision)) };
-        written.map(|()| status(decision.verdict))
+pub(super) async fn run(home: io::Result<Home>, args: Args) -> Outcome {
+    let directory = match (home, &args.draft) {
+        (Ok(home), Some(draft)) => Some(Directory::read(&home, draft)?),
+        (Ok(home), None) if home.config().exists() => Some(Directory::load(&home)?),
+        (Err(error), Some(_)) => return Err(error.into()),
+        // The built-in policies need no home.
+        (_, None) => None,
     };
-    match outcome.and_then(|status| out.flush().map(|()| status)) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
-        other => other,
+    let named = |name: &str| {
+        let declared = directory.as_ref().and_then(|directory| directory.policy(name).cloned());
+        declared.or_else(|| Policy::builtin(name).map(Arc::new)).ok_or_else(|| {
+            let built_in = Policy::BUILTIN_NAMES.join(", ");
+            Failure::Other(format!("there is no policy `{name}` in gatehouse.toml; the built-in ones are {built_in}"))
+        })
+    };
+    if args.replay {
+        let draft =
+            directory.as_ref().ok_or_else(|| Failure::Other("there is no audit log: give --home".to_owned()))?;
+        return replay::run(&store_of(&draft.home)?, draft, args.policy.as_deref().map(named).transpose()?, args.json)
+            .await;
+    }
+    let policy = named(args.policy.as_deref().unwrap_or(DEFAULT_POLICY))?;
+    let grammars = directory.map_or_else(|| Arc::new(Grammars::builtin()), |directory| directory.grammars);
+    let answer = async |question: Question| judge::decide(question.into_case(args.dialect, &policy, &grammars)).await;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let status = if args.batch {
+        batch(&mut out, answer).await?;
+        ExitCode::SUCCESS
+    } else {
+        let decision = answer(Question { command: args.command.join(" "), dialect: None, stdin: None }).await;
+        if args.json { write_report(&mut out, &decision) } else { write!(out, "{}", policy::explain(&decision)) }?;
+        status(decision.verdict)
+    };
+    // The verdict stands even if nobody reads the explanation.
+    match out.flush() {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(status),
     }
 }
 
 /// Every line gets one line back, so that questions and answers stay paired.
-fn batch(out: &mut impl Write, answer: impl Fn(Question) -> Decision) -> io::Result<()> {
+async fn batch(out: &mut impl Write, answer: impl AsyncFn(Question) -> Decision) -> io::Result<()> {
     let mut input = BufReader::with_capacity(64 * 1024, io::stdin().lock());
     let mut line = Vec::new();
     for number in 1.. {
@@ -79,7 +113,11 @@ fn batch(out: &mut impl Write, answer: impl Fn(Question) -> Decision) -> io::Res
             serde_json::from_slice(json).map_err(|error| format!("is not a JSON object with a `command`: {error}"))
         };
         let refuse = |cause| Decision::refusal(Tool::Exec, Layer::Floor, "bad input", format!("line {number} {cause}"));
-        write_report(out, &question.map_or_else(refuse, &answer))?;
+        let decision = match question {
+            Ok(question) => answer(question).await,
+            Err(cause) => refuse(cause),
+        };
+        write_report(out, &decision)?;
     }
     Ok(())
 }

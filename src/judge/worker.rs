@@ -68,5 +68,7 @@ fn own_program() -> io::Result<PathBuf> {
 
 fn over_limit() -> String {
     let mebibytes = MAX_MEMORY_BYTES >> 20;
-    format!("reading the command takes more than the limit of {MAX_CPU_SECONDS} s or {mebibytes} MiB: send it in smaller parts")
+    format!(
+        "reading the command takes more than the limit of {MAX_CPU_SECONDS} s or {mebibytes} MiB: send it in smaller parts"
+    )
 }

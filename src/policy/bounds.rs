@@ -17,7 +17,8 @@ const SYSTEM_FOLDERS: [&str; 11] =
 pub static SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
     let lines = include_str!("secrets.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let spellings = lines.flat_map(|line| {
-        let elsewhere = line.strip_prefix('~').into_iter().flat_map(|rest| OTHER_HOMES.map(|home| format!("{home}{rest}")));
+        let elsewhere =
+            line.strip_prefix('~').into_iter().flat_map(|rest| OTHER_HOMES.map(|home| format!("{home}{rest}")));
         std::iter::once(line.to_owned()).chain(elsewhere)
     });
     spellings.filter_map(|text| text.try_into().ok()).collect()
@@ -76,14 +77,16 @@ impl<'a> Bounds<'a> {
     pub fn denial(&self, place: &Place, at_least: Certainty) -> Option<&'a PathPattern> {
         let mut granted = None;
         self.denied().find(|pattern| {
-            self.depth_within(place, pattern, at_least)
-                .is_some_and(|depth| depth >= *granted.get_or_insert_with(|| self.deepest_grant(place).map_or(0, |(at, _)| at)))
+            self.depth_within(place, pattern, at_least).is_some_and(|depth| {
+                depth >= *granted.get_or_insert_with(|| self.deepest_grant(place).map_or(0, |(at, _)| at))
+            })
         })
     }
 
     /// A denied path, as opposed to a name, that lies beneath the place.
     pub fn denied_beneath(&self, place: &Place) -> Option<&'a PathPattern> {
-        self.denied().find(|pattern| matches!(self.relation(place, pattern, LetterCase::Folded), Some(Relation::Above(_))))
+        self.denied()
+            .find(|pattern| matches!(self.relation(place, pattern, LetterCase::Folded), Some(Relation::Above(_))))
     }
 
     /// A denied path that lies directly in the place.
@@ -157,7 +160,8 @@ impl<'a> Bounds<'a> {
     /// Every denied path and name, and where those that are links lead.
     pub fn denied(&self) -> impl Iterator<Item = &'a PathPattern> + use<'a> {
         let Self { deny, secrets, terrain, facts, .. } = *self;
-        let is_denied = move |path: &String| deny.iter().chain(secrets).any(|pattern| pattern.absolute(&facts.home) == *path);
+        let is_denied =
+            move |path: &String| deny.iter().chain(secrets).any(|pattern| pattern.absolute(&facts.home) == *path);
         let linked = terrain.links.iter().filter(move |(path, _)| is_denied(path)).map(|(_, real)| real);
         deny.iter().chain(secrets).chain(linked)
     }
@@ -184,10 +188,11 @@ impl<'a> Bounds<'a> {
     }
 
     fn deepest_grant(&self, place: &Place) -> Option<(usize, Access)> {
-        let covering = self.grants.iter().filter_map(|grant| match self.relation(place, &grant.path, self.terrain.case)? {
-            Relation::Within(Certainty::Surely, depth) => Some((depth, grant.access)),
-            _ => None,
-        });
+        let covering =
+            self.grants.iter().filter_map(|grant| match self.relation(place, &grant.path, self.terrain.case)? {
+                Relation::Within(Certainty::Surely, depth) => Some((depth, grant.access)),
+                _ => None,
+            });
         covering.max_by_key(|&(depth, access)| (depth, access == Access::Ro))
     }
 
@@ -195,7 +200,11 @@ impl<'a> Bounds<'a> {
         match pattern.anchor {
             Anchor::Root => place.relation(pattern.parts.iter(), case),
             Anchor::Home => {
-                let relations = self.terrain.homes.iter().filter_map(|home| place.relation(home.iter().chain(&pattern.parts), case));
+                let relations = self
+                    .terrain
+                    .homes
+                    .iter()
+                    .filter_map(|home| place.relation(home.iter().chain(&pattern.parts), case));
                 relations.max_by_key(|relation| matches!(relation, Relation::Within(..)))
             }
             Anchor::Anywhere => None,

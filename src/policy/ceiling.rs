@@ -66,7 +66,10 @@ impl Ceiling {
         let mut lines = vec![
             ("accounts", listed(&self.accounts)),
             ("commands", self.explain_shell()),
-            ("elevation", if self.elevate { "allowed; an elevated command is not confined" } else { "never" }.to_owned()),
+            (
+                "elevation",
+                if self.elevate { "allowed; an elevated command is not confined" } else { "never" }.to_owned(),
+            ),
             ("read and write", granted(Access::Rw)),
             ("read only", granted(Access::Ro)),
             ("denied paths", listed(self.deny.iter().map(ToString::to_string).chain(usual))),

@@ -47,11 +47,18 @@ impl<'a> Command<'a> {
         let expansion = if is_windows(facts.dialect) { Expansion::NoneOnWindows } else { Expansion::None };
         let split = |text| plain::split(text, expansion).map(|words| words.into_iter().map(|word| word.text).collect());
         Self {
-            subject: Subject { text: text.unwrap_or(shell).to_owned(), dialect: facts.dialect, home: facts.home.clone(), stdin: script },
+            subject: Subject {
+                text: text.unwrap_or(shell).to_owned(),
+                dialect: facts.dialect,
+                home: facts.home.clone(),
+                stdin: script,
+            },
             kind: transfer.map_or(if text.is_some() { Kind::Command } else { Kind::Script }, |_| Kind::Transfer),
             on_terminal: *stdin == Stdin::Terminal,
             transfer,
-            direct: transfer.map(|transfer| Ok(transfer.words())).or(text.filter(|_| mode == Mode::Allowlist).map(split)),
+            direct: transfer
+                .map(|transfer| Ok(transfer.words()))
+                .or(text.filter(|_| mode == Mode::Allowlist).map(split)),
         }
     }
 
@@ -86,8 +93,13 @@ impl<'a> Command<'a> {
             judge_interaction(ruling, reading);
         }
         let is_proved = |invocation: &Invocation| invocation.on_system_path && !invocation.altered_environment;
-        let reads_only = reading.effect() == Effect::Read && !ruling.opaque && !altered && reading.invocations.iter().all(is_proved);
-        named_paths::judge(ruling, reading, Shield { possible: limits.facts.confines && elevated.is_none(), reads_only });
+        let reads_only =
+            reading.effect() == Effect::Read && !ruling.opaque && !altered && reading.invocations.iter().all(is_proved);
+        named_paths::judge(
+            ruling,
+            reading,
+            Shield { possible: limits.facts.confines && elevated.is_none(), reads_only },
+        );
         match elevated {
             Some(index) => judge_elevation(ruling, reading, index, altered),
             None => {
@@ -125,7 +137,11 @@ pub fn judge_terminal(ruling: &mut Ruling) {
 fn judge_shell_access(ruling: &mut Ruling, is_session: bool) {
     let limits = ruling.limits;
     if limits.shell == ShellAccess::Off {
-        return ruling.deny("shell = \"off\"", "commands are switched off: only file tools such as sftp work", At::default());
+        return ruling.deny(
+            "shell = \"off\"",
+            "commands are switched off: only file tools such as sftp work",
+            At::default(),
+        );
     }
     if let Some(setting) = sandbox_setting(ruling).filter(|_| !limits.facts.confines) {
         let text = "commands may run only in a sandbox, and this host has none: that takes gatehouse-agent on Linux with Landlock";
@@ -150,11 +166,23 @@ fn sandbox_setting(ruling: &Ruling) -> Option<&'static str> {
 
 fn judge_interaction(ruling: &mut Ruling, reading: &Reading) {
     for (index, invocation) in reading.invocations.iter().enumerate() {
-        let Some((first, name)) = invocation.words.first().and_then(|word| Some((word, base_name(word.value.literal()?)))) else { continue };
-        let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name || Some(listed) == invocation.program.as_deref());
+        let Some((first, name)) =
+            invocation.words.first().and_then(|word| Some((word, base_name(word.value.literal()?))))
+        else {
+            continue;
+        };
+        let is_in = |list: &str| {
+            list.split_whitespace().any(|listed| listed == name || Some(listed) == invocation.program.as_deref())
+        };
         let has = |option| invocation.words.iter().any(|word| word.value.literal() == Some(option));
-        if is_in(INTERACTIVE) || (is_in(PAGED) && !has("--no-pager")) || (name == "dmesg" && (has("-H") || has("--human"))) {
-            let text = format!("{} takes commands from the terminal, itself or through its pager: send it without `-t`", quoted(name));
+        if is_in(INTERACTIVE)
+            || (is_in(PAGED) && !has("--no-pager"))
+            || (name == "dmesg" && (has("-H") || has("--human")))
+        {
+            let text = format!(
+                "{} takes commands from the terminal, itself or through its pager: send it without `-t`",
+                quoted(name)
+            );
             ruling.add_opaque(text, At::new(first.span, Some(index)));
         }
     }
@@ -172,7 +200,10 @@ fn judge_elevation(ruling: &mut Ruling, reading: &Reading, index: usize, altered
     let is_alone = !altered
         && reading.invocations.iter().all(is_inert)
         && reading.redirections.iter().all(|redirection| redirection.elevated)
-        && reading.doubts.iter().all(|doubt| doubt.invocation.and_then(|at| reading.invocations.get(at)).is_some_and(|each| each.elevated));
+        && reading
+            .doubts
+            .iter()
+            .all(|doubt| doubt.invocation.and_then(|at| reading.invocations.get(at)).is_some_and(|each| each.elevated));
     if !limits.elevate {
         ruling.deny("elevate = false", format!("{shown} would gain privileges, which nothing may here"), at);
     } else if let Some(setting) = sandbox_setting(ruling) {

@@ -11,7 +11,8 @@ const VIRTUAL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// The narrowest that all the layers ask for.
 pub fn combine(rulings: &[Ruling], facts: &HostFacts) -> Confinement {
     let wanted = |flag: fn(&Ruling) -> bool| rulings.iter().any(flag);
-    let mut confinement = Confinement { no_elevation: wanted(|ruling| ruling.restraint.no_elevation), ..Confinement::default() };
+    let mut confinement =
+        Confinement { no_elevation: wanted(|ruling| ruling.restraint.no_elevation), ..Confinement::default() };
     if !facts.confines {
         confinement.no_elevation = wanted(|ruling| !ruling.limits.elevate);
         return confinement;
@@ -19,14 +20,21 @@ pub fn combine(rulings: &[Ruling], facts: &HostFacts) -> Confinement {
     confinement.no_network = wanted(|ruling| ruling.restraint.no_network);
     confinement.no_subprocess = wanted(|ruling| ruling.restraint.no_subprocess);
     confinement.hidden.clone_from(&facts.own_folders);
-    for Ruling { limits, restraint, .. } in rulings.iter().filter(|ruling| ruling.restraint.hides || ruling.restraint.bounded) {
+    for Ruling { limits, restraint, .. } in
+        rulings.iter().filter(|ruling| ruling.restraint.hides || ruling.restraint.bounded)
+    {
         // A sandbox hides a folder whole, so only a boundary hides one of which a part is granted.
         let is_hidden = |pattern| limits.is_boundary() || !limits.bounds.is_partly_granted(pattern);
         for pattern in limits.bounds.denied().filter(|pattern| !has_drive(pattern.as_str()) && is_hidden(pattern)) {
-            let list = if pattern.anchor == Anchor::Anywhere { &mut confinement.hidden_names } else { &mut confinement.hidden };
+            let list = if pattern.anchor == Anchor::Anywhere {
+                &mut confinement.hidden_names
+            } else {
+                &mut confinement.hidden
+            };
             list.push(pattern.absolute(&facts.home));
         }
-        let is_virtual = |folder: &&String| VIRTUAL_FOLDERS.iter().any(|root| std::path::Path::new(folder).starts_with(root));
+        let is_virtual =
+            |folder: &&String| VIRTUAL_FOLDERS.iter().any(|root| std::path::Path::new(folder).starts_with(root));
         confinement.searched.extend(restraint.searched.iter().filter(|folder| !is_virtual(folder)).cloned());
     }
     if confinement.hidden_names.is_empty() {

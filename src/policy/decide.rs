@@ -46,10 +46,14 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
             tools = vec![Tool::TerminalOpen];
             rulings.iter_mut().for_each(command::judge_terminal);
         }
-        Action::Exec { command, stdin } => reading = judge_command(case, &mut rulings, Some(command), stdin, &mut plan, &mut tools),
+        Action::Exec { command, stdin } => {
+            reading = judge_command(case, &mut rulings, Some(command), stdin, &mut plan, &mut tools)
+        }
         Action::Script { stdin } => reading = judge_command(case, &mut rulings, None, stdin, &mut plan, &mut tools),
         Action::Sftp => rulings.iter_mut().for_each(command::restrain_file_server),
-        Action::File { operation, path } => rulings.iter_mut().for_each(|ruling| file_tool::judge_operation(ruling, *operation, path)),
+        Action::File { operation, path } => {
+            rulings.iter_mut().for_each(|ruling| file_tool::judge_operation(ruling, *operation, path))
+        }
         Action::Tunnel { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, false),
         Action::Listen { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, true),
     }
@@ -69,8 +73,12 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
     reasons.extend(unlisted_account(case));
     for ruling in rulings {
         // A ceiling only denies, and the floor has spoken already unless the grammars differ.
-        let is_news = ruling.limits.level.is_some() || reasons.iter().all(|reason| reason.layer != Layer::Floor || reason.verdict < Verdict::Deny);
-        let speaks = |reason: &Reason| ruling.limits.level.is_some() || (reason.verdict == Verdict::Deny && (is_news || reason.layer != Layer::Floor));
+        let is_news = ruling.limits.level.is_some()
+            || reasons.iter().all(|reason| reason.layer != Layer::Floor || reason.verdict < Verdict::Deny);
+        let speaks = |reason: &Reason| {
+            ruling.limits.level.is_some()
+                || (reason.verdict == Verdict::Deny && (is_news || reason.layer != Layer::Floor))
+        };
         reasons.extend(ruling.reasons.into_iter().filter(speaks));
     }
     reasons.sort_by_key(|reason| Reverse(reason.verdict));
@@ -91,7 +99,14 @@ fn refusal_of_text(action: &Action) -> Option<Decision> {
 }
 
 /// Each layer judges the command in the form that it would run in, and the ceiling trusts only the built-in grammars.
-fn judge_command(case: &Case, rulings: &mut [Ruling], text: Option<&str>, stdin: &Stdin, plan: &mut Plan, tools: &mut Vec<Tool>) -> Reading {
+fn judge_command(
+    case: &Case,
+    rulings: &mut [Ruling],
+    text: Option<&str>,
+    stdin: &Stdin,
+    plan: &mut Plan,
+    tools: &mut Vec<Tool>,
+) -> Reading {
     let Some((policy, ceiling)) = rulings.split_first_mut() else { return Reading::default() };
     let transfer = text.and_then(|text| transfer::recognise(text, stdin, &case.facts));
     if let Some(transfer) = &transfer {
@@ -108,7 +123,8 @@ fn judge_command(case: &Case, rulings: &mut [Ruling], text: Option<&str>, stdin:
             command.judge(ceiling, case, &reading, &case.grammars);
             continue;
         }
-        let command = Command::new(text, stdin, transfer.as_ref(), if is_stricter { Mode::Allowlist } else { mode }, &case.facts);
+        let command =
+            Command::new(text, stdin, transfer.as_ref(), if is_stricter { Mode::Allowlist } else { mode }, &case.facts);
         let builtin = Grammars::builtin();
         command.judge(ceiling, case, &command.read(&builtin), &builtin);
         plan.argv = command.argv();
@@ -130,7 +146,11 @@ fn judge_endpoint(rulings: &mut [Ruling], host: &str, port: u16, listening: bool
             Err(cause) => (Verdict::Deny, format!("{} {cause}", quoted(host))),
             Ok(candidates) => {
                 candidates.retain(|endpoint| endpoint.is_listed(port, targets));
-                if candidates.is_empty() { (Verdict::Deny, format!("{shown} is not listed")) } else { (Verdict::Allow, format!("{shown} is listed")) }
+                if candidates.is_empty() {
+                    (Verdict::Deny, format!("{shown} is not listed"))
+                } else {
+                    (Verdict::Allow, format!("{shown} is listed"))
+                }
             }
         };
         ruling.add(verdict, setting, text, At::default());
@@ -155,12 +175,18 @@ fn exclusion(case: &Case, tool: Tool) -> Option<Reason> {
 }
 
 fn always_asked(case: &Case, tool: Tool) -> Option<Reason> {
-    let reason = || Reason::new(Verdict::Approve, Layer::Policy, "approval.tools", format!("`{tool}` always needs an approval"));
+    let reason =
+        || Reason::new(Verdict::Approve, Layer::Policy, "approval.tools", format!("`{tool}` always needs an approval"));
     case.policy.approval.tools.contains(&tool).then(reason)
 }
 
 fn unlisted_account(case: &Case) -> Option<Reason> {
     let account = &case.request.account;
     case.ceiling.as_ref().filter(|ceiling| !ceiling.accounts.contains(account))?;
-    Some(Reason::new(Verdict::Deny, Layer::Ceiling, "accounts", format!("the account {} is not listed", quoted(account))))
+    Some(Reason::new(
+        Verdict::Deny,
+        Layer::Ceiling,
+        "accounts",
+        format!("the account {} is not listed", quoted(account)),
+    ))
 }

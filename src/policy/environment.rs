@@ -7,7 +7,8 @@ use super::wildcard::{LetterCase, Wildcard};
 const MAX_MINIMAL_VALUE_BYTES: usize = 128;
 
 /// Parts of a name that suggest a secret.
-const SECRET_LIKE: &str = "SECRET TOKEN PASS KEY CREDENTIAL AUTH PRIVATE COOKIE SESSION CERT SIGNATURE DSN _PWD _PAT DATABASE_URL";
+const SECRET_LIKE: &str =
+    "SECRET TOKEN PASS KEY CREDENTIAL AUTH PRIVATE COOKIE SESSION CERT SIGNATURE DSN _PWD _PAT DATABASE_URL";
 
 /// Names, beginnings and endings of the variables that make programs load or start other code, or read other files.
 const DANGEROUS_NAMES: &str = "ENV IFS HOME SHELL USER LOGNAME PWD OLDPWD TMPDIR TMP TEMP TZDIR ZDOTDIR GLOBIGNORE EXECIGNORE \
@@ -23,7 +24,9 @@ pub fn passing(sent: &BTreeMap<String, String>, listed: &[Wildcard]) -> BTreeMap
     let passes = |name: &str, value: &str| {
         let mut entries = listed.iter().filter(|entry| entry.matches(name, LetterCase::Exact));
         let by_wildcard = || !is_secret_like(name) && !is_dangerous(name, value) && !value.starts_with("()");
-        is_name(name) && !value.contains('\0') && (is_minimal(name, value) || entries.any(|entry| entry.is_literal() || by_wildcard()))
+        is_name(name)
+            && !value.contains('\0')
+            && (is_minimal(name, value) || entries.any(|entry| entry.is_literal() || by_wildcard()))
     };
     sent.iter().filter(|(name, value)| passes(name, value)).map(|(name, value)| (name.clone(), value.clone())).collect()
 }
@@ -42,7 +45,8 @@ pub fn is_dangerous(name: &str, value: &str) -> bool {
 }
 
 pub fn is_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn is_minimal_name(name: &str) -> bool {
@@ -52,7 +56,10 @@ fn is_minimal_name(name: &str) -> bool {
 /// With a `/`, a locale or a terminal type would name a file to load.
 fn is_minimal(name: &str, value: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-+@:=".contains(&byte);
-    is_minimal_name(name) && value.len() <= MAX_MINIMAL_VALUE_BYTES && value.bytes().all(is_plain) && !value.contains("..")
+    is_minimal_name(name)
+        && value.len() <= MAX_MINIMAL_VALUE_BYTES
+        && value.bytes().all(is_plain)
+        && !value.contains("..")
 }
 
 fn is_secret_like(name: &str) -> bool {

@@ -28,7 +28,8 @@ fn check(commands: &Commands, grammars: &Grammars) -> Result<(), String> {
         let rule = placed.rule;
         let is_powershell = |text: &str| text.split_whitespace().any(is_cmdlet);
         let dialect = |example: &str| {
-            let in_pattern = rule.pattern.iter().flat_map(|pattern| pattern.words().first()).any(|word| is_cmdlet(word.as_str()));
+            let in_pattern =
+                rule.pattern.iter().flat_map(|pattern| pattern.words().first()).any(|word| is_cmdlet(word.as_str()));
             if in_pattern || is_powershell(example) { Dialect::Powershell } else { Dialect::Bash }
         };
         let matches = |example: &&String| matches(rule, example, dialect(example), grammars);
@@ -44,12 +45,15 @@ fn check(commands: &Commands, grammars: &Grammars) -> Result<(), String> {
 
 /// Whether the rule has a say on some invocation. A rule to allow has one only on an exact match.
 fn matches(rule: &Rule, example: &str, dialect: Dialect, grammars: &Grammars) -> bool {
-    let subject = Subject { text: example.to_owned(), dialect, home: placeholder_home(dialect).to_owned(), stdin: None };
+    let subject =
+        Subject { text: example.to_owned(), dialect, home: placeholder_home(dialect).to_owned(), stdin: None };
     let (reading, prepared) = (shell::read(&subject, grammars), Prepared::new(rule, &subject.home));
     let context = Context { grammars, subject: &subject, altered: false };
-    reading.invocations.iter().any(|invocation| match prepared.fit(&Candidate::new(&reading, invocation, &context), &context) {
-        Fit::Exact => true,
-        Fit::Loose => rule.action > Verdict::Allow,
-        Fit::Possible(_) | Fit::None => false,
+    reading.invocations.iter().any(|invocation| {
+        match prepared.fit(&Candidate::new(&reading, invocation, &context), &context) {
+            Fit::Exact => true,
+            Fit::Loose => rule.action > Verdict::Allow,
+            Fit::Possible(_) | Fit::None => false,
+        }
     })
 }

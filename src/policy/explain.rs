@@ -34,7 +34,9 @@ pub struct ReportedReason {
 
 impl From<&Decision> for Report {
     fn from(Decision { verdict, opaque, reasons, reading, .. }: &Decision) -> Self {
-        let argv = |invocation: &Invocation| invocation.words.iter().map(|word| word.value.literal().map(str::to_owned)).collect();
+        let argv = |invocation: &Invocation| {
+            invocation.words.iter().map(|word| word.value.literal().map(str::to_owned)).collect()
+        };
         let report = |Reason { verdict, layer, rule, text, .. }: &Reason| ReportedReason {
             verdict: *verdict,
             layer: *layer,
@@ -68,7 +70,12 @@ pub fn explain(decision: &Decision) -> String {
         let deep = if depth > MAX_INDENT { format!(", {depth} deep") } else { String::new() };
         let elevated = if invocation.elevated { ", elevated" } else { "" };
         shortened |= reading.text(invocation.span).len() > MAX_NODE_BYTES;
-        let _ = writeln!(out, "{indent}└─ {}  [{}{elevated}{deep}]", marked(reading, invocation.span, mark), invocation.effect);
+        let _ = writeln!(
+            out,
+            "{indent}└─ {}  [{}{elevated}{deep}]",
+            marked(reading, invocation.span, mark),
+            invocation.effect
+        );
         for reason in reasons {
             let _ = writeln!(out, "{indent}   · {}", line(reason));
         }

@@ -25,9 +25,12 @@ impl Files {
         let Self { case, terrain } = self;
         let place = Place::literal(path, case.facts.dialect);
         let ceiling = case.ceiling.as_ref().map(|ceiling| Limits::of_ceiling(ceiling, &case.facts, terrain));
-        [Some(Limits::of_policy(case, terrain)), ceiling].iter().flatten().any(|Limits { bounds, own_folders, .. }| {
-            !is_listable(bounds, &place) || [bounds, own_folders].iter().any(|each| each.denial(&place, Certainty::Maybe).is_some())
-        })
+        [Some(Limits::of_policy(case, terrain)), ceiling].iter().flatten().any(
+            |Limits { bounds, own_folders, .. }| {
+                !is_listable(bounds, &place)
+                    || [bounds, own_folders].iter().any(|each| each.denial(&place, Certainty::Maybe).is_some())
+            },
+        )
     }
 
     /// What `decide` says about this operation, on an absolute path whose links are resolved.
@@ -57,7 +60,11 @@ pub fn judge_operation(ruling: &mut Ruling, operation: FileOperation, path: &str
 pub fn judge_transfer(ruling: &mut Ruling, transfer: &Parsed) {
     let limits = ruling.limits;
     if transfer.summary.needs_arguments && limits.bounds.restricts() {
-        ruling.deny("files", "`rsync -s` keeps its paths off the command line: send it again without `-s`", At::default());
+        ruling.deny(
+            "files",
+            "`rsync -s` keeps its paths off the command line: send it again without `-s`",
+            At::default(),
+        );
     }
     for root in &transfer.roots {
         judge_root(ruling, root);
@@ -67,13 +74,20 @@ pub fn judge_transfer(ruling: &mut Ruling, transfer: &Parsed) {
         Links::Followed { option, writing } => {
             let is_contained = !writing && reads_anywhere && limits.can_hide();
             if limits.bounds.restricts() && !is_contained {
-                let text = format!("`{option}` follows links, which could lead to any path: send it again without that option");
+                let text = format!(
+                    "`{option}` follows links, which could lead to any path: send it again without that option"
+                );
                 ruling.deny("files", text, At::default());
             }
         }
         Links::MayBeFollowed if !reads_anywhere => {
             let verdict = limits.on_exposure();
-            ruling.add(verdict, "files", "this transfer follows links, which could lead to any path: use SFTP", At::default());
+            ruling.add(
+                verdict,
+                "files",
+                "this transfer follows links, which could lead to any path: use SFTP",
+                At::default(),
+            );
         }
         Links::MayBeFollowed | Links::Kept => {}
     }
@@ -101,12 +115,18 @@ fn judge_root(ruling: &mut Ruling, root: &Root) {
         }
         let beneath = bounds.denied_beneath(&place).filter(|_| deep);
         let anywhere = bounds.any_denied().filter(|_| place.lost);
-        if let Some(pattern) = beneath.or(anywhere).or_else(|| bounds.denial(&place, Certainty::Maybe).filter(|_| is_glob)) {
-            let text = format!("a transfer of {} could reach a denied path: name a file, or a folder that holds none", quoted(shown));
+        if let Some(pattern) =
+            beneath.or(anywhere).or_else(|| bounds.denial(&place, Certainty::Maybe).filter(|_| is_glob))
+        {
+            let text = format!(
+                "a transfer of {} could reach a denied path: name a file, or a folder that holds none",
+                quoted(shown)
+            );
             ruling.add_from(layer, Verdict::Deny, bounds.setting(pattern), text, at);
         } else if let Some(pattern) = bounds.denied_name(&place).filter(|_| reads && deep && root.sends_files) {
             let verdict = limits.on_exposure();
-            let text = format!("{} could hold a denied file, so reading all of it counts as a write: use SFTP", quoted(shown));
+            let text =
+                format!("{} could hold a denied file, so reading all of it counts as a write: use SFTP", quoted(shown));
             ruling.add(verdict, bounds.setting(pattern), text, at);
         } else if let Some(pattern) = bounds.denied_child(&place).filter(|_| !reads && !limits.facts.confines) {
             let text = format!("an upload into {} could replace a denied file: name the file itself", quoted(shown));

@@ -25,13 +25,20 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     pub fn judge(&self, ruling: &mut Ruling) {
         let rules = ruling.limits.commands.each_rule();
-        let rules: Vec<_> = rules.map(|placed| (placed, Prepared::new(placed.rule, &self.context.subject.home))).collect();
+        let rules: Vec<_> =
+            rules.map(|placed| (placed, Prepared::new(placed.rule, &self.context.subject.home))).collect();
         // For each invocation, the rule that spells it out in full, if that rule decided.
         let mut spelled: Vec<Option<usize>> = Vec::with_capacity(self.reading.invocations.len());
         for (index, invocation) in self.reading.invocations.iter().enumerate() {
-            let inherited = invocation.parent.and_then(|parent| (*spelled.get(parent)?).filter(|_| self.is_written_in(invocation, parent)));
+            let inherited = invocation
+                .parent
+                .and_then(|parent| (*spelled.get(parent)?).filter(|_| self.is_written_in(invocation, parent)));
             let is_implied = self.kind == Kind::Script && index == 0;
-            spelled.push(if is_implied { None } else { self.judge_invocation(ruling, index, invocation, &rules, inherited) });
+            spelled.push(if is_implied {
+                None
+            } else {
+                self.judge_invocation(ruling, index, invocation, &rules, inherited)
+            });
             let (span, what) = self.cause(invocation);
             self.apply_floor(ruling, invocation.effect, what, At::new(span, Some(index)));
         }
@@ -73,8 +80,12 @@ impl Judge<'_> {
                     decided = Some((number, *placed, prepared.is_literal()));
                     break;
                 }
-                Fit::Exact | Fit::Loose if raised.is_none_or(|other| other.rule.action < action) => raised = Some(*placed),
-                Fit::Possible(span) if feared.is_none_or(|(other, _)| other.rule.action < action) => feared = Some((*placed, span)),
+                Fit::Exact | Fit::Loose if raised.is_none_or(|other| other.rule.action < action) => {
+                    raised = Some(*placed)
+                }
+                Fit::Possible(span) if feared.is_none_or(|(other, _)| other.rule.action < action) => {
+                    feared = Some((*placed, span))
+                }
                 _ => {}
             }
         }
@@ -83,7 +94,11 @@ impl Judge<'_> {
             Some((_, placed, _)) => add_rule(ruling, placed, format!("{} matches", shown()), whole),
             None if self.kind == Kind::Transfer => Verdict::Allow,
             None if ruling.limits.commands.mode == Mode::Allowlist => {
-                ruling.deny("commands.mode = \"allowlist\"", format!("{} is not on the list of allowed commands", shown()), whole);
+                ruling.deny(
+                    "commands.mode = \"allowlist\"",
+                    format!("{} is not on the list of allowed commands", shown()),
+                    whole,
+                );
                 Verdict::Deny
             }
             None => self.apply_level(ruling, index, invocation, candidate.effect),
@@ -93,7 +108,10 @@ impl Judge<'_> {
         }
         if let Some((placed, span)) = feared.filter(|(placed, _)| placed.rule.action > verdict) {
             let word = quoted(self.reading.text(span));
-            ruling.add_opaque(format!("{word} is known only at run time and could meet {placed}: write it out"), At::new(span, Some(index)));
+            ruling.add_opaque(
+                format!("{word} is known only at run time and could meet {placed}: write it out"),
+                At::new(span, Some(index)),
+            );
         }
         decided.filter(|(_, _, is_literal)| *is_literal).map(|(number, ..)| number)
     }
@@ -103,8 +121,12 @@ impl Judge<'_> {
         let (span, cause) = self.cause(invocation);
         let text = match effect {
             _ if effect == invocation.effect => cause(),
-            _ if invocation.elevated => format!("{} runs as another user, which counts as a write", quoted(self.reading.text(span))),
-            _ if self.context.altered => format!("{} runs with a variable that can change what it does", quoted(self.reading.text(span))),
+            _ if invocation.elevated => {
+                format!("{} runs as another user, which counts as a write", quoted(self.reading.text(span)))
+            }
+            _ if self.context.altered => {
+                format!("{} runs with a variable that can change what it does", quoted(self.reading.text(span)))
+            }
             _ => format!("{} is not a program on the system's path", quoted(self.reading.text(span))),
         };
         ruling.add(verdict, setting, text, At::new(span, Some(index)));
@@ -189,7 +211,10 @@ impl Judge<'_> {
 
     /// Whether the parent's own words hold the invocation, as opposed to its input.
     fn is_written_in(&self, invocation: &Invocation, parent: usize) -> bool {
-        let (Some(parent), Span { source, start, end }) = (self.reading.invocations.get(parent), invocation.span) else { return false };
+        let (Some(parent), Span { source, start, end }) = (self.reading.invocations.get(parent), invocation.span)
+        else {
+            return false;
+        };
         if source == parent.span.source {
             return parent.span.start <= start && end <= parent.span.end;
         }

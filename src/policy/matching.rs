@@ -94,7 +94,10 @@ impl<'a> Prepared<'a> {
 
     pub fn fits_exactly(&self, candidate: &Candidate, context: &Context) -> bool {
         let Candidate { invocation, lines, own, .. } = candidate;
-        if context.altered || invocation.altered_environment || self.rule.effect.is_some_and(|effect| effect != invocation.effect) {
+        if context.altered
+            || invocation.altered_environment
+            || self.rule.effect.is_some_and(|effect| effect != invocation.effect)
+        {
             return false;
         }
         let names_program = self.words.first().is_some_and(|first| !first.is_star());
@@ -139,7 +142,9 @@ impl<'a> Prepared<'a> {
                 return fits(words, own, case, strictness);
             }
             let shape = || shape.get_or_init(|| Shape::new(words, context));
-            let is_alias = || invocation.program.as_deref().is_some_and(|program| is_cmdlet(program) && shape().program == program);
+            let is_alias = || {
+                invocation.program.as_deref().is_some_and(|program| is_cmdlet(program) && shape().program == program)
+            };
             (program.is_named(first) || is_alias())
                 && (fits(words.get(1..).unwrap_or_default(), own.get(1..).unwrap_or_default(), case, strictness)
                     || shape().fits(candidate, context, strictness))
@@ -149,7 +154,9 @@ impl<'a> Prepared<'a> {
             _ => &[],
         };
         // `sudo *` is about elevation alone, and a rule on `sudo cat` says nothing of a plain `cat`.
-        let reaches = under_sudo.first().is_some_and(|first| invocation.elevated || (!first.is_star() && candidate.effect > Effect::Read));
+        let reaches = under_sudo
+            .first()
+            .is_some_and(|first| invocation.elevated || (!first.is_star() && candidate.effect > Effect::Read));
         fits_own(&self.words, whole)
             || (reaches && fits_own(under_sudo, inner))
             || (candidate.own > 0 && candidate.lines.iter().any(|line| fits(&self.words, line, case, strictness)))
@@ -160,9 +167,12 @@ impl<'a> Candidate<'a> {
     pub fn new(reading: &'a Reading, invocation: &'a Invocation, context: &Context) -> Self {
         let mut stages = vec![(invocation, invocation.words.as_slice())];
         let mut child = invocation;
-        while let Some(parent) = child.parent.and_then(|index| reading.invocations.get(index)).filter(|_| child.elevated) {
+        while let Some(parent) =
+            child.parent.and_then(|index| reading.invocations.get(index)).filter(|_| child.elevated)
+        {
             if is_elevator(parent) || !parent.elevated {
-                let start = child.words.first().and_then(|first| parent.words.iter().position(|word| word.span == first.span));
+                let start =
+                    child.words.first().and_then(|first| parent.words.iter().position(|word| word.span == first.span));
                 stages.push((parent, start.and_then(|start| parent.words.get(..start)).unwrap_or(&parent.words)));
             }
             child = parent;
@@ -195,7 +205,10 @@ impl<'a> Candidate<'a> {
         let paths = self.absolute.get_or_init(|| {
             let Invocation { words, paths, .. } = self.invocation;
             let words: HashMap<usize, &Value> = words.iter().map(|word| (word.span.start, &word.value)).collect();
-            paths.iter().filter_map(|path| Some((words.get(&path.span.start)?.literal()?, path.path.literal()?))).collect()
+            paths
+                .iter()
+                .filter_map(|path| Some((words.get(&path.span.start)?.literal()?, path.path.literal()?)))
+                .collect()
         });
         paths.get(operand.literal()?).copied()
     }
@@ -208,7 +221,8 @@ impl<'a> Term<'a> {
 
     fn program(word: &'a Word, invocation: &'a Invocation, context: &Context) -> Self {
         let typed = word.value.literal().map(base_name);
-        let is_extension = |extension: &str| is_windows(context.subject.dialect) && extension.eq_ignore_ascii_case("exe");
+        let is_extension =
+            |extension: &str| is_windows(context.subject.dialect) && extension.eq_ignore_ascii_case("exe");
         let stem = typed.and_then(|name| name.rsplit_once('.')).filter(|(_, extension)| is_extension(extension));
         // Grammars also give one name to programs that only behave alike. A cmdlet's aliases are the cmdlet itself.
         let other = invocation.program.as_deref().filter(|name| is_cmdlet(name)).or(stem.map(|(stem, _)| stem));
@@ -262,11 +276,15 @@ impl Shape {
         let case = letter_case(context.subject.dialect);
         let dash = Wildcard::new("-*");
         let may_be_any = strictness == Strictness::Possible
-            && words.iter().any(|word| word.value.literal().is_none() && Term::plain(&word.value).fits(&dash, case, strictness));
+            && words
+                .iter()
+                .any(|word| word.value.literal().is_none() && Term::plain(&word.value).fits(&dash, case, strictness));
         let has = |(name, value): &(Wildcard, Option<Wildcard>)| {
-            canonical.options.iter().filter(|(given, _)| name.matches(given, case)).any(|(_, given)| match (value, given) {
-                (Some(value), Some(given)) => value.is_star() || Term::plain(given).fits(value, case, strictness),
-                _ => true,
+            canonical.options.iter().filter(|(given, _)| name.matches(given, case)).any(|(_, given)| {
+                match (value, given) {
+                    (Some(value), Some(given)) => value.is_star() || Term::plain(given).fits(value, case, strictness),
+                    _ => true,
+                }
             })
         };
         if !may_be_any && !self.options.iter().all(has) {
@@ -279,7 +297,8 @@ impl Shape {
         }
         // `systemctl stop cron nginx` does all that `systemctl stop nginx` does.
         let Some(first) = self.operands.first() else { return false };
-        let is_change = *effect > Effect::Read && program.as_deref().is_some_and(|program| context.grammars.knows(program));
+        let is_change =
+            *effect > Effect::Read && program.as_deref().is_some_and(|program| context.grammars.knows(program));
         let star = Wildcard::new("*");
         let leading = first.as_str().contains(['/', '.']).then(|| star.clone());
         let spaced = self.operands.iter().flat_map(|operand| [operand.clone(), star.clone()]);
@@ -290,7 +309,9 @@ impl Shape {
 /// Follows every way through the pattern at once, so the time is the product of the two lengths.
 fn fits(pattern: &[Wildcard], terms: &[Term], case: LetterCase, strictness: Strictness) -> bool {
     match (pattern.first(), terms.first()) {
-        (Some(first), Some(term)) if !first.is_star() && strictness != Strictness::Possible && !term.fits(first, case, strictness) => {
+        (Some(first), Some(term))
+            if !first.is_star() && strictness != Strictness::Possible && !term.fits(first, case, strictness) =>
+        {
             return false;
         }
         (Some(_), None) if strictness == Strictness::Exact => return false,
@@ -306,7 +327,9 @@ fn fits(pattern: &[Wildcard], terms: &[Term], case: LetterCase, strictness: Stri
     for term in terms {
         let (spreads, any_words, vanishes) = match term.value {
             Value::Glob(_) if strictness == Strictness::Possible => (true, false, false),
-            Value::Unknown { prefix, splits } if strictness == Strictness::Possible => (*splits, *splits, prefix.is_empty()),
+            Value::Unknown { prefix, splits } if strictness == Strictness::Possible => {
+                (*splits, *splits, prefix.is_empty())
+            }
             _ => (false, false, false),
         };
         let mut carried = false;
@@ -317,7 +340,9 @@ fn fits(pattern: &[Wildcard], terms: &[Term], case: LetterCase, strictness: Stri
             *cell = taken || (before && vanishes);
             carried = match next {
                 Some(_) if is_star => *cell,
-                Some(word) => (taken && any_words) || ((before || (taken && spreads)) && term.fits(word, case, strictness)),
+                Some(word) => {
+                    (taken && any_words) || ((before || (taken && spreads)) && term.fits(word, case, strictness))
+                }
                 None => false,
             };
         }
@@ -346,7 +371,9 @@ fn idle_options(words: &[Word]) -> usize {
 /// Whether the word is shaped like `Get-Item`.
 pub fn is_cmdlet(word: &str) -> bool {
     word.split_once('-').is_some_and(|(verb, noun)| {
-        verb.starts_with(char::is_uppercase) && verb.chars().all(char::is_alphabetic) && noun.starts_with(|first: char| !first.is_lowercase())
+        verb.starts_with(char::is_uppercase)
+            && verb.chars().all(char::is_alphabetic)
+            && noun.starts_with(|first: char| !first.is_lowercase())
     })
 }
 

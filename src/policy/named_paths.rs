@@ -34,7 +34,9 @@ pub fn judge(ruling: &mut Ruling, reading: &Reading, shield: Shield) {
     let of_invocations = reading.invocations.iter().enumerate().flat_map(|(index, invocation)| {
         invocation.paths.iter().map(move |path| (path, Some(index), !is_search(reading, invocation)))
     });
-    for (path, invocation, is_spelled) in of_invocations.chain(reading.redirections.iter().map(|each| (&each.target, None, true))) {
+    for (path, invocation, is_spelled) in
+        of_invocations.chain(reading.redirections.iter().map(|each| (&each.target, None, true)))
+    {
         let real = path.path.literal().and_then(|path| limits.facts.resolved.get(path));
         let is_file = path.path.literal().is_some_and(|path| limits.facts.regular_files.contains(path));
         let shown = match &path.path {
@@ -43,7 +45,14 @@ pub fn judge(ruling: &mut Ruling, reading: &Reading, shield: Shield) {
         };
         let real = real.map(|real| Place::literal(real, limits.facts.dialect));
         for place in std::iter::once(Place::new(&path.path, limits.facts.dialect)).chain(real) {
-            let named = Named { path, place, deep: path.recursive && !is_file, is_spelled, shown, at: At::new(path.span, invocation) };
+            let named = Named {
+                path,
+                place,
+                deep: path.recursive && !is_file,
+                is_spelled,
+                shown,
+                at: At::new(path.span, invocation),
+            };
             named.judge(ruling, shield);
         }
     }
@@ -51,7 +60,12 @@ pub fn judge(ruling: &mut Ruling, reading: &Reading, shield: Shield) {
 
 impl Named<'_> {
     fn judge(&self, ruling: &mut Ruling, shield: Shield) {
-        if ruling.deny_named(&self.place, Certainty::Surely, || format!("{} is a denied path", quoted(self.shown)), self.at) {
+        if ruling.deny_named(
+            &self.place,
+            Certainty::Surely,
+            || format!("{} is a denied path", quoted(self.shown)),
+            self.at,
+        ) {
             return;
         }
         match self.path.touch {
@@ -69,7 +83,10 @@ impl Named<'_> {
             let can_hide = shield.possible && (layer == Layer::Floor || limits.can_hide());
             // Names are hidden only in folders that are known. A script that merely opens some file keeps its keys.
             let is_hidden = can_hide
-                && (!self.place.lost || layer == Layer::Floor || (name.is_none() && shield.reads_only) || limits.level.is_none());
+                && (!self.place.lost
+                    || layer == Layer::Floor
+                    || (name.is_none() && shield.reads_only)
+                    || limits.level.is_none());
             if is_hidden {
                 ruling.restraint.hides |= layer != Layer::Floor;
                 ruling.restraint.searched.extend((!self.place.lost).then(|| self.place.fixed_prefix()));
@@ -90,7 +107,8 @@ impl Named<'_> {
             if !self.place.lost {
                 return ruling.deny("files", format!("{shown} is not among the paths that may be changed"), self.at);
             } else if !is_bounded {
-                let text = format!("{shown} is known only at run time, so it could be outside the paths that may be changed");
+                let text =
+                    format!("{shown} is known only at run time, so it could be outside the paths that may be changed");
                 ruling.add(limits.on_doubt(), "files", text, self.at);
             }
         }
@@ -124,5 +142,6 @@ impl Named<'_> {
 /// Whether the invocation works on names that a search finds.
 fn is_search(reading: &Reading, invocation: &Invocation) -> bool {
     let parent = |child: &&Invocation| reading.invocations.get(child.parent?);
-    std::iter::successors(Some(invocation), parent).any(|each| matches!(each.program.as_deref(), Some("find" | "xargs")))
+    std::iter::successors(Some(invocation), parent)
+        .any(|each| matches!(each.program.as_deref(), Some("find" | "xargs")))
 }

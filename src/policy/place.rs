@@ -60,7 +60,8 @@ impl Place {
                 _ => {
                     // `**` may span folders, and in some shells `.*` also finds `..`.
                     let climbs = name.starts_with('.') && name.contains(['*', '?', '[']);
-                    place.lost |= is_glob && (name == "**" || (climbs && Wildcard::new("..").overlaps(&Glob::new(name))));
+                    place.lost |=
+                        is_glob && (name == "**" || (climbs && Wildcard::new("..").overlaps(&Glob::new(name))));
                     place.push(Part::new(name, is_glob, windows));
                 }
             }
@@ -134,7 +135,8 @@ impl Part {
             None if windows => name.trim_end_matches(['.', ' ']),
             _ => name,
         };
-        let is_short = windows && name.split('~').skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
+        let is_short =
+            windows && name.split('~').skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
         if is_short {
             Self::any()
         } else if is_glob && name.contains(['*', '?', '[', '\\']) {

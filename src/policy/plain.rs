@@ -53,7 +53,9 @@ pub fn split(text: &str, expansion: Expansion) -> Result<Vec<PlainWord>, Range<u
             (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '\n' | '\r') => return syntax,
             (None, '#') if starts => return syntax,
             (None, '=') if is_first && text.get(..at).is_some_and(|name| is_name(name.trim_start())) => return syntax,
-            (None, '{') => in_braces = !text.get(at..).is_some_and(|rest| rest.starts_with("{}") || rest.starts_with("{{")),
+            (None, '{') => {
+                in_braces = !text.get(at..).is_some_and(|rest| rest.starts_with("{}") || rest.starts_with("{{"))
+            }
             (None, ',') if in_braces => return syntax,
             (None, '*') if expansion != Expansion::Paths => return syntax,
             (None, '~') if starts && expansion != Expansion::Paths => return syntax,

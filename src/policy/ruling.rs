@@ -155,7 +155,14 @@ impl<'a> Ruling<'a> {
         self.add_from(self.limits.layer, verdict, rule, text, at);
     }
 
-    pub fn add_from(&mut self, layer: Layer, verdict: Verdict, rule: impl Into<String>, text: impl Into<String>, at: At) {
+    pub fn add_from(
+        &mut self,
+        layer: Layer,
+        verdict: Verdict,
+        rule: impl Into<String>,
+        text: impl Into<String>,
+        at: At,
+    ) {
         let At { span, invocation } = at;
         self.reasons.push(Reason { verdict, layer, rule: rule.into(), text: text.into(), span, invocation });
     }

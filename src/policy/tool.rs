@@ -118,4 +118,13 @@ macro_rules! display_as_written {
     )*};
 }
 
-display_as_written!(Tool, Scope, super::Verdict, super::Layer, super::Level, super::ShellAccess, super::Gui, crate::shell::Effect);
+display_as_written!(
+    Tool,
+    Scope,
+    super::Verdict,
+    super::Layer,
+    super::Level,
+    super::ShellAccess,
+    super::Gui,
+    crate::shell::Effect
+);

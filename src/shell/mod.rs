@@ -28,7 +28,8 @@ impl Grammars {
 
 /// Every command is unreadable.
 pub fn read(subject: &Subject, _: &Grammars) -> Reading {
-    let cause = Cause { span: Span { source: 0, start: 0, end: subject.text.len() }, text: "cannot be read".to_owned() };
+    let cause =
+        Cause { span: Span { source: 0, start: 0, end: subject.text.len() }, text: "cannot be read".to_owned() };
     Reading {
         sources: vec![Source { text: subject.text.clone(), origin: Origin::Command }],
         doubts: vec![Doubt { kind: DoubtKind::Unreadable, cause, invocation: None }],
@@ -38,4 +39,11 @@ pub fn read(subject: &Subject, _: &Grammars) -> Reading {
 
 pub fn read_argv(_: &[String], subject: &Subject, grammars: &Grammars) -> Reading {
     read(subject, grammars)
+}
+
+pub const MAX_COMMAND_BYTES: usize = 128 << 10;
+pub const MAX_SCRIPT_BYTES: usize = 1 << 20;
+
+pub fn canonical(_: &[String], _: &Grammars) -> Option<(String, Canonical)> {
+    Default::default()
 }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::Window;
+use crate::ssh::channel::Ending;
 
 /// The names that SSH uses: those of POSIX, without `SIG`.
 const SIGNALS: [(&str, Signal); 24] = [
@@ -42,12 +43,6 @@ const SIGNALS: [(&str, Signal); 24] = [
 
 /// What ssh itself exits with when it learns no status.
 const STATUS_UNKNOWN: u32 = 255;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Status(u32),
-    Signal { name: String, core_dumped: bool },
-}
 
 pub struct Exit(oneshot::Receiver<Ending>);
 

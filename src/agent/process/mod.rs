@@ -15,12 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
-pub use self::control::{Control, Ending, Exit};
-pub use self::terminal::Terminal;
+pub use self::control::{Control, Exit};
 use super::account::{Account, agent_is_root};
 use super::child;
 use super::sandbox::{Sandbox, Unavailable};
 use crate::policy::Confinement;
+use crate::ssh::session::Terminal;
 
 /// Where programs are looked for.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -17,15 +17,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use super::{Streams, hand_over, modes};
 use crate::agent::account::Account;
 use crate::agent::sys;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Terminal {
-    pub term: String,
-    pub columns: u32,
-    pub rows: u32,
-    /// Opcodes and values of RFC 4254, section 8.
-    pub modes: Vec<(u8, u32)>,
-}
+use crate::ssh::session::Terminal;
 
 type Master = AsyncFd<OwnedFd>;
 

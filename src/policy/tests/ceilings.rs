@@ -14,7 +14,9 @@ fn write(path: &str) -> Action {
 fn a_grant_left_out_grants_nothing() {
     let case = under("full").capped("");
     let read = Action::File { operation: FileOperation::Read, path: "/etc/hosts".into() };
-    for action in [exec("ls"), exec("scp -f a"), Action::Terminal, read, Action::Tunnel { host: "localhost".into(), port: 80 }] {
+    for action in
+        [exec("ls"), exec("scp -f a"), Action::Terminal, read, Action::Tunnel { host: "localhost".into(), port: 80 }]
+    {
         let decision = case.ask(action);
         assert_eq!((decision.verdict, decision.reasons[0].layer), (Deny, Layer::Ceiling));
     }
@@ -38,7 +40,8 @@ fn the_gateways_grammars_do_not_sway_the_ceiling() {
 
 #[test]
 fn its_allowlist_takes_the_shell_away() {
-    let case = under("full").capped("shell = 'full'\n[commands]\nmode = 'allowlist'\nrules = [{ match = 'echo *', action = 'allow' }]");
+    let case = under("full")
+        .capped("shell = 'full'\n[commands]\nmode = 'allowlist'\nrules = [{ match = 'echo *', action = 'allow' }]");
     case.gives(Deny, &["ls", "echo a; echo b"]);
     assert_eq!(case.run("echo 'a b'").plan.argv.unwrap(), ["echo", "a b"]);
 }
@@ -54,7 +57,8 @@ fn writes_are_confined_to_what_both_layers_grant() {
 
 #[test]
 fn where_the_host_cannot_confine_what_could_break_it_is_denied() {
-    let mut case = under("full").capped("shell = 'full'\nfiles = [{ path = '/srv', access = 'rw' }]\ndeny = ['/srv/keys']");
+    let mut case =
+        under("full").capped("shell = 'full'\nfiles = [{ path = '/srv', access = 'rw' }]\ndeny = ['/srv/keys']");
     let doubtful = ["grep -r x /srv", "touch \"/srv/$x\""];
     case.gives(Allow, &doubtful);
     case.facts.confines = false;
@@ -73,9 +77,30 @@ fn read_only() {
 #[test]
 fn web_server() {
     let case = under("full").capped(WEB_SERVER);
-    case.gives(Allow, &["sudo nginx -t && sudo systemctl reload nginx", "cp /var/www/a /var/www/b", "python3 -c 1", "scp -t /var/www/a"])
-        .gives(Deny, &["sudo id", "sudo systemctl reload sshd", "touch /etc/nginx/a", "cat /etc/nginx/ssl/a", "scp -f /etc/passwd", "scp -r -f /var/www"])
-        .gives(Deny, &["sudo nginx -t; unknown", "sudo nginx -t > /var/www/a", "sudo nginx -t; cat /var/www/a", "sudo nginx -t; $x"]);
+    case.gives(
+        Allow,
+        &[
+            "sudo nginx -t && sudo systemctl reload nginx",
+            "cp /var/www/a /var/www/b",
+            "python3 -c 1",
+            "scp -t /var/www/a",
+        ],
+    )
+    .gives(
+        Deny,
+        &[
+            "sudo id",
+            "sudo systemctl reload sshd",
+            "touch /etc/nginx/a",
+            "cat /etc/nginx/ssl/a",
+            "scp -f /etc/passwd",
+            "scp -r -f /var/www",
+        ],
+    )
+    .gives(
+        Deny,
+        &["sudo nginx -t; unknown", "sudo nginx -t > /var/www/a", "sudo nginx -t; cat /var/www/a", "sudo nginx -t; $x"],
+    );
     assert_eq!(case.run("sudo nginx -t").plan.confinement, Confinement::default());
     for action in [exec("python3 -c 1"), Action::Terminal] {
         let confinement = case.ask(action).plan.confinement;
@@ -87,7 +112,8 @@ fn web_server() {
 #[test]
 fn development() {
     let case = under("full").capped(DEVELOPMENT);
-    case.gives(Allow, &["cd app && make > /tmp/log", "cat app/.env", "tar xf a.tar"]).gives(Deny, &["sudo make install", "cat ~/.ssh/id", "touch /etc/a"]);
+    case.gives(Allow, &["cd app && make > /tmp/log", "cat app/.env", "tar xf a.tar"])
+        .gives(Deny, &["sudo make install", "cat ~/.ssh/id", "touch /etc/a"]);
     assert_eq!(case.ask(Action::Terminal).plan.confinement.writable.unwrap(), [HOME, "/tmp", "/var/tmp"]);
     let tunnel = |port| case.ask(Action::Tunnel { host: "localhost".into(), port }).verdict;
     assert_eq!((tunnel(3000), tunnel(22)), (Allow, Deny));
@@ -95,7 +121,11 @@ fn development() {
 
 #[test]
 fn the_ready_files_pass_their_examples_and_explain_themselves() {
-    for (text, line) in [(READ_ONLY, "commands         through a shell, in the sandbox\n"), (WEB_SERVER, "rule             deny \"sudo *\"\n"), (DEVELOPMENT, "read and write   ~, /tmp, /var/tmp\n")] {
+    for (text, line) in [
+        (READ_ONLY, "commands         through a shell, in the sandbox\n"),
+        (WEB_SERVER, "rule             deny \"sudo *\"\n"),
+        (DEVELOPMENT, "read and write   ~, /tmp, /var/tmp\n"),
+    ] {
         let ceiling: Ceiling = toml_file::parse("ceiling", text).unwrap();
         ceiling.check_examples().unwrap();
         assert!(ceiling.explain().contains(line), "{}", ceiling.explain());

@@ -14,7 +14,10 @@ fn policies_survive_the_trip_to_an_agent() {
     for text in Policy::BUILTIN_NAMES.into_iter().chain([sets, &example()]) {
         let case = under(text);
         case.policy.check_examples(&case.grammars).unwrap();
-        assert_eq!(serde_json::from_str::<Policy>(&serde_json::to_string(&case.policy).unwrap()).unwrap(), *case.policy);
+        assert_eq!(
+            serde_json::from_str::<Policy>(&serde_json::to_string(&case.policy).unwrap()).unwrap(),
+            *case.policy
+        );
     }
     assert_eq!(*under("").policy, Policy { open_to_members: false, ..Policy::builtin("supervised").unwrap() });
 }
@@ -45,19 +48,27 @@ fn a_bad_value_gets_its_line_and_cause() {
         let error = toml_file::parse::<Policy>("p", &format!("level = 'full'\n{line}")).unwrap_err();
         assert!(error.line == Some(2) && error.cause.contains(cause), "{line}: {error}");
     }
-    let error = toml_file::parse::<Policy>("p", "[commands]\nrules = [\n{ use = 'deploy' },\n{ match = 'a' },\n]").unwrap_err();
+    let error =
+        toml_file::parse::<Policy>("p", "[commands]\nrules = [\n{ use = 'deploy' },\n{ match = 'a' },\n]").unwrap_err();
     assert_eq!(error.line, Some(4));
     let error = toml_file::parse::<Policy>("p", "deny = [\n'/a',\n'b/c',\n]").unwrap_err();
     assert_eq!(error.line, Some(3));
-    let error = toml_file::parse::<Ceiling>("c", "[commands]\nrules = [{ match = 'a', action = 'approve' }]").unwrap_err();
+    let error =
+        toml_file::parse::<Ceiling>("c", "[commands]\nrules = [{ match = 'a', action = 'approve' }]").unwrap_err();
     assert!(error.cause.contains("rule 1 (\"a\") asks a person"), "{error}");
 }
 
 #[test]
 fn a_rule_that_fails_its_examples_is_named() {
     let check = |rule| with_rules("full", rule).policy.check_examples(&Grammars::builtin());
-    assert_eq!(check("{ match = 'rm -r *', action = 'deny', must_match = ['sudo rm -fR a'], must_not_match = ['rm a'] }"), Ok(()));
+    assert_eq!(
+        check("{ match = 'rm -r *', action = 'deny', must_match = ['sudo rm -fR a'], must_not_match = ['rm a'] }"),
+        Ok(())
+    );
     assert_eq!(check("{ match = 'Remove-Item *', action = 'deny', must_match = ['del a'] }"), Ok(()));
-    assert_eq!(check("{ match = 'ls', action = 'allow', must_match = ['./ls'] }").unwrap_err(), "rule 1 (\"ls\") must match `./ls`, but does not");
+    assert_eq!(
+        check("{ match = 'ls', action = 'allow', must_match = ['./ls'] }").unwrap_err(),
+        "rule 1 (\"ls\") must match `./ls`, but does not"
+    );
     assert!(check("{ match = 'ls *', action = 'deny', must_not_match = ['ls'] }").is_err());
 }

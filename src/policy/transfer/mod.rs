@@ -38,7 +38,10 @@ pub enum Links {
     Kept,
     /// As `scp -r` and a glob always do.
     MayBeFollowed,
-    Followed { option: String, writing: bool },
+    Followed {
+        option: String,
+        writing: bool,
+    },
 }
 
 /// None for any other command, and for a server with an option that is not known here.
@@ -87,7 +90,9 @@ fn scp(words: Vec<PlainWord>, facts: &HostFacts) -> Option<Parsed> {
     let deep = letters.contains('r');
     let (direction, operation, links) = match (letters.contains('t'), letters.contains('f'), paths) {
         (true, false, [_]) => (Direction::Upload, FileOperation::Write, Links::Kept),
-        (false, true, [_, ..]) => (Direction::Download, FileOperation::Read, if deep { Links::MayBeFollowed } else { Links::Kept }),
+        (false, true, [_, ..]) => {
+            (Direction::Download, FileOperation::Read, if deep { Links::MayBeFollowed } else { Links::Kept })
+        }
         _ => return None,
     };
     let roots = paths.iter().map(|path| Root::new(operation, path, deep, facts)).collect();
@@ -133,7 +138,8 @@ impl Parsed {
 
     /// The tools that it is a call of, the weightiest last.
     pub fn tools(&self) -> Vec<Tool> {
-        let mut tools: Vec<Tool> = self.roots.iter().map(|root| root.operation.tool()).filter(|tool| *tool != Tool::ListDir).collect();
+        let mut tools: Vec<Tool> =
+            self.roots.iter().map(|root| root.operation.tool()).filter(|tool| *tool != Tool::ListDir).collect();
         tools.sort();
         tools.dedup();
         tools
@@ -180,7 +186,8 @@ impl Root {
 
     /// A whole subtree. A server starts in the home folder.
     fn fixed(operation: FileOperation, path: &str, facts: &HostFacts) -> Self {
-        let is_absolute = path.starts_with('/') || (is_windows(facts.dialect) && (has_drive(path) || path.starts_with('\\')));
+        let is_absolute =
+            path.starts_with('/') || (is_windows(facts.dialect) && (has_drive(path) || path.starts_with('\\')));
         let full = if is_absolute { path.to_owned() } else { format!("{}/{path}", facts.home) };
         let names: Vec<&str> = full.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
         let path = format!("{}{}", if full.starts_with('/') { "/" } else { "" }, names.join("/"));

@@ -51,7 +51,9 @@ pub(super) fn parse(mut words: Vec<PlainWord>, stdin: &Stdin, facts: &HostFacts)
             Stdin::Arguments(arguments) => with_arguments(&words, arguments),
             _ => None,
         };
-        let Some(whole) = whole.filter(|(_, all)| all.sender == options.sender && !all.secluded && all.operands.len() > 1) else {
+        let Some(whole) =
+            whole.filter(|(_, all)| all.sender == options.sender && !all.secluded && all.operands.len() > 1)
+        else {
             // Until its arguments are read, it may do anything that this direction can.
             let roots = [operation, FileOperation::Delete].map(|operation| Root::fixed(operation, "/", facts));
             let mut parsed = Parsed::new(TransferKind::Rsync, direction, roots.into(), Links::Kept, words);
@@ -132,8 +134,15 @@ impl Options {
         let is_in = |list: &str| list.split_whitespace().any(|known| known == name);
         match name {
             "sender" => self.sender = true,
-            "delete" | "delete-before" | "delete-during" | "delete-delay" | "delete-after" | "delete-excluded"
-            | "delete-missing-args" | "remove-source-files" | "remove-sent-files" => {
+            "delete"
+            | "delete-before"
+            | "delete-during"
+            | "delete-delay"
+            | "delete-after"
+            | "delete-excluded"
+            | "delete-missing-args"
+            | "remove-source-files"
+            | "remove-sent-files" => {
                 self.deletes |= !name.starts_with("delete") || !self.sender;
             }
             "copy-unsafe-links" | "no-implied-dirs" => self.follows = Some(format!("--{name}")),
@@ -166,9 +175,12 @@ impl Options {
         // A receiver takes whatever names the client sends, recursive or not.
         let deep = !self.sender || self.recursive || self.lists_files;
         let operations = [Some(operation), self.deletes.then_some(FileOperation::Delete)];
-        let each = |path| operations.into_iter().flatten().map(move |operation| Root::new(operation, path, deep, facts));
+        let each =
+            |path| operations.into_iter().flatten().map(move |operation| Root::new(operation, path, deep, facts));
         let mut roots: Vec<Root> = paths.iter().flat_map(each).collect();
-        roots.extend(self.others.iter().map(|(operation, path)| Root { deep: false, ..Root::fixed(*operation, path, facts) }));
+        roots.extend(
+            self.others.iter().map(|(operation, path)| Root { deep: false, ..Root::fixed(*operation, path, facts) }),
+        );
         let (false, [destination]) = (self.sender, paths) else { return Some(roots) };
         let folder = Root::fixed(operation, &destination.text, facts).path;
         // Without a last `/` the destination may be a file, whose folder the server then works in.
@@ -178,7 +190,9 @@ impl Options {
             if path.starts_with('/') {
                 roots.push(Root::fixed(*operation, path, facts));
             } else {
-                roots.extend(bases.iter().flatten().map(|base| Root::fixed(*operation, &format!("{base}/{path}"), facts)));
+                roots.extend(
+                    bases.iter().flatten().map(|base| Root::fixed(*operation, &format!("{base}/{path}"), facts)),
+                );
             }
         }
         let backup = self.suffix.as_ref().filter(|_| may_be_file);

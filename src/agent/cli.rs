@@ -1,0 +1,130 @@
+//! The command line of gatehouse-agent.
+
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+
+use super::account::Account;
+use super::folder::{Folder, Settings};
+use super::link::{Link, dial, stay_linked};
+use super::machine::Machine;
+use super::ready::ReadyCeiling;
+use crate::ssh::keys::Key;
+use crate::ssh::link::JoinToken;
+use crate::text::visible;
+
+/// Runs commands for a Gatehouse gateway, within this machine's own ceiling.
+#[derive(Parser)]
+#[command(name = "gatehouse-agent", version)]
+struct Arguments {
+    /// The folder with agent_ed25519, agent.toml and ceiling.toml
+    #[arg(long, global = true, default_value = "/etc/gatehouse")]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Call home to the gateways in agent.toml, and serve them
+    Run,
+    /// Enrol with a token from `gatehouse host token`, and write agent.toml
+    Join { token: JoinToken },
+    /// Print this agent's public key, for `agent_key` in gatehouse.toml
+    Key,
+    /// Write or explain ceiling.toml
+    #[command(subcommand)]
+    Ceiling(CeilingCommand),
+}
+
+#[derive(Subcommand)]
+enum CeilingCommand {
+    /// Say what ceiling.toml grants, or what is wrong with it
+    Check,
+    /// Start from a ready ceiling
+    Init {
+        kind: ReadyCeiling,
+        /// The account that commands may run as
+        #[arg(long)]
+        account: String,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Runtime::new();
+    let Err(error) = runtime.and_then(|runtime| runtime.block_on(run(arguments))) else { return ExitCode::SUCCESS };
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "gatehouse-agent: {error}");
+    ExitCode::FAILURE
+}
+
+async fn run(Arguments { dir, command }: Arguments) -> io::Result<()> {
+    if !matches!(command, Command::Run | Command::Ceiling(CeilingCommand::Check)) {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+        made.map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", dir.display())))?;
+    }
+    let folder = Folder::new(&dir)?;
+    match command {
+        Command::Run => serve(folder).await,
+        Command::Join { token } => join(folder, token).await,
+        Command::Key => writeln!(io::stdout(), "{}", Key::from(&folder.key()?)),
+        Command::Ceiling(CeilingCommand::Check) => check(&folder),
+        Command::Ceiling(CeilingCommand::Init { kind, account }) => {
+            Account::lookup(&account).map_err(io::Error::other)?;
+            kind.write(&folder, &account)?;
+            writeln!(io::stdout(), "Wrote {}. Read it, and edit it to fit.", folder.ceiling_path().display())
+        }
+    }
+}
+
+async fn serve(folder: Folder) -> io::Result<()> {
+    crate::log::start();
+    let (settings, _) = (folder.settings()?, folder.ceiling()?);
+    let machine = Arc::new(Machine::open(folder)?);
+    if let Err(cause) = &machine.confines {
+        tracing::warn!("{cause}");
+    }
+    let links = settings.gateways.iter().map(|gateway| async {
+        // The key is read afresh, so that it can be replaced without a restart.
+        let connect = || async { Ok((dial(gateway).await?, machine.folder.settings()?.gateway_key)) };
+        stay_linked(machine.clone(), &gateway.to_string(), connect).await;
+    });
+    futures_util::future::join_all(links).await;
+    Ok(())
+}
+
+async fn join(folder: Folder, token: JoinToken) -> io::Result<()> {
+    let JoinToken { gateway, gateway_key, secret } = token;
+    let settings = Settings { gateways: vec![gateway.clone()], gateway_key: vec![gateway_key] };
+    // Written first, so that a folder that cannot be written does not cost the token.
+    let mut draft = tempfile::NamedTempFile::new_in(folder.path())?;
+    draft.write_all(toml::to_string(&settings).map_err(io::Error::other)?.as_bytes())?;
+    draft.as_file().sync_all()?;
+    let machine = Arc::new(Machine::open(folder)?);
+    let linked = async { Link::open(machine.clone(), dial(&gateway).await?, settings.gateway_key, Some(secret)).await };
+    let link = linked.await.map_err(|error| io::Error::other(format!("{gateway}: {error}")))?;
+    draft.persist(machine.folder.settings_path())?;
+
+    let (mut out, dir) = (io::stdout(), shell_words::quote(&machine.folder.path().to_string_lossy()).into_owned());
+    writeln!(out, "Joined {gateway} as {}.", visible(&link.host))?;
+    if !machine.folder.ceiling_path().exists() {
+        writeln!(out, "Nothing runs here until there is a ceiling. To start from a ready one:")?;
+        writeln!(out, "  gatehouse-agent --dir {dir} ceiling init read-only --account ACCOUNT")?;
+    }
+    writeln!(out, "Start the agent with:\n  gatehouse-agent run --dir {dir}")
+}
+
+fn check(folder: &Folder) -> io::Result<()> {
+    let (ceiling, mut out) = (folder.ceiling()?, io::stdout());
+    writeln!(out, "{}", ceiling.explain().trim_end())?;
+    if let Err(cause) = super::sandbox::probe() {
+        writeln!(out, "Note: {cause}.")?;
+    }
+    ceiling.accounts.iter().try_for_each(|name| Account::lookup(name).map(drop)).map_err(io::Error::other)
+}

@@ -1,0 +1,216 @@
+//! Calling home: the agent dials a gateway, and then serves SSH to it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::machine::Machine;
+use super::{command, tunnel};
+use crate::policy::Action;
+use crate::ssh::address::Address;
+use crate::ssh::channel::Ending;
+use crate::ssh::keys::{Key, random_bytes};
+use crate::ssh::link::{self, Answer, MAX_ORDER_BYTES, Order, SUBSYSTEM, Welcome};
+use crate::ssh::refusal::Refusal;
+use crate::ssh::server::{self, Connection, Door, Proof, Service};
+use crate::ssh::session::{Session, Start};
+use crate::ssh::socket::Socket;
+use crate::text::visible;
+
+const GREETING_DEADLINE: Duration = Duration::from_secs(20);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// An agent that is not wanted asks less often.
+const PAUSE_WHEN_REFUSED: Duration = Duration::from_secs(5);
+/// russh keeps a little memory for each channel that we close, so a link is replaced after this many.
+const CHANNELS_PER_LINK: u32 = 2000;
+
+/// One link to a gateway. Dropping it leaves the connection to the gateway to end.
+pub struct Link {
+    events: mpsc::UnboundedReceiver<Event>,
+    /// What the gateway calls this machine.
+    pub host: String,
+}
+
+enum Event {
+    Welcome(Welcome),
+    StrangeKey(Key),
+    Worn,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("cannot connect: {0}")]
+    Connect(#[from] io::Error),
+    #[error("the gateway's key is {0}, which is not the pinned one")]
+    StrangeKey(String),
+    #[error("the gateway turned this agent away: {}", visible(.0))]
+    Refused(String),
+    #[error("no gateway answered; is that its `agent_listen` address?")]
+    NoGreeting,
+}
+
+/// Keeps a link to the gateway up, for ever. `connect` gives a socket and the keys that the gateway may have.
+pub async fn stay_linked<F>(machine: Arc<Machine>, gateway: &str, connect: impl Fn() -> F)
+where
+    F: Future<Output = io::Result<(Socket, Vec<Key>)>>,
+{
+    let (mut pause, mut last_trouble) = (FIRST_PAUSE, String::new());
+    loop {
+        let linked = async {
+            let (socket, keys) = connect().await?;
+            Link::open(machine.clone(), socket, keys, None).await
+        };
+        match linked.await {
+            Ok(mut link) => {
+                tracing::info!(gateway, host = %visible(&link.host), "linked");
+                (pause, last_trouble) = (FIRST_PAUSE, String::new());
+                if link.events.recv().await.is_some() {
+                    continue;
+                }
+                tracing::warn!(gateway, "the link has ended");
+            }
+            Err(error) => {
+                pause = if matches!(error, LinkError::Connect(_)) {
+                    LONGEST_PAUSE.min(pause * 2)
+                } else {
+                    PAUSE_WHEN_REFUSED
+                };
+                if last_trouble != error.to_string() {
+                    last_trouble = error.to_string();
+                    tracing::warn!(gateway, "{error}; trying again");
+                }
+            }
+        }
+        // Spread out, so that a gateway that restarts is not met by all of its agents at once.
+        let share = random_bytes::<1>().map_or(1.0, |[byte]| 0.5 + f64::from(byte) / 512.0);
+        tokio::time::sleep(pause.mul_f64(share)).await;
+    }
+}
+
+pub async fn dial(gateway: &Address) -> io::Result<Socket> {
+    Socket::tcp(timeout(GREETING_DEADLINE, gateway.connect()).await??)
+}
+
+impl Link {
+    /// Serves the gateway in the background, and completes once it has welcomed the agent.
+    pub async fn open(
+        machine: Arc<Machine>,
+        socket: Socket,
+        gateway_keys: Vec<Key>,
+        join_secret: Option<String>,
+    ) -> Result<Link, LinkError> {
+        let cut_unless_welcomed = socket.switch().cut_on_drop();
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let config = machine.ssh.clone();
+        let served = Served { machine, join_secret, events: sender, channels: 0 };
+        tokio::spawn(server::serve(config, socket, Pinned { gateway_keys, served }));
+        match timeout(GREETING_DEADLINE, events.recv()).await {
+            Ok(Some(Event::Welcome(Ok(host)))) => {
+                cut_unless_welcomed.disarm();
+                Ok(Link { events, host })
+            }
+            Ok(Some(Event::Welcome(Err(cause)))) => Err(LinkError::Refused(cause)),
+            Ok(Some(Event::StrangeKey(key))) => Err(LinkError::StrangeKey(key.fingerprint().to_string())),
+            Ok(Some(Event::Worn) | None) | Err(_) => Err(LinkError::NoGreeting),
+        }
+    }
+}
+
+struct Pinned {
+    gateway_keys: Vec<Key>,
+    served: Served,
+}
+
+impl Door for Pinned {
+    type Service = Served;
+
+    fn may_try(&self, key: &Key) -> bool {
+        let pinned = self.gateway_keys.contains(key);
+        if !pinned {
+            self.served.tell(Event::StrangeKey(key.clone()));
+        }
+        pinned
+    }
+
+    fn admit(&mut self, _: &str, proof: Proof<'_>) -> Option<Served> {
+        matches!(proof, Proof::Key(key) if self.gateway_keys.contains(&key)).then(|| self.served.clone())
+    }
+}
+
+#[derive(Clone)]
+struct Served {
+    machine: Arc<Machine>,
+    join_secret: Option<String>,
+    events: mpsc::UnboundedSender<Event>,
+    channels: u32,
+}
+
+impl Service for Served {
+    fn session(&mut self, mut session: Session, connection: &Connection) {
+        self.channels = self.channels.saturating_add(1);
+        if self.channels == CHANNELS_PER_LINK {
+            self.tell(Event::Worn);
+        }
+        let (served, connection) = (self.clone(), connection.clone());
+        tokio::spawn(async move {
+            let obeyed = served.obey(&mut session, &connection).await;
+            // If these fail, the gateway has closed the channel.
+            let _ = match obeyed {
+                Ok(Some(ending)) => session.output.finish(ending).await,
+                Ok(None) => session.output.close().await,
+                Err(refusal) => {
+                    tracing::info!(cause = %visible(&refusal.to_string()), "refused");
+                    let _ = session.output.reply(Err(refusal)).await;
+                    session.output.close().await
+                }
+            };
+        });
+    }
+}
+
+impl Served {
+    /// An error is only returned while the gateway still awaits its reply.
+    async fn obey(self, session: &mut Session, connection: &Connection) -> Result<Option<Ending>, Refusal> {
+        let unreadable = |error| Refusal::unavailable(format!("the agent could not read the gateway's order: {error}"));
+        if !matches!(&session.start, Start::Subsystem(name) if name == SUBSYSTEM) {
+            return Err(Refusal::unavailable(format!("this agent speaks only {SUBSYSTEM}")));
+        }
+        let answer = match link::receive(&mut session.input, MAX_ORDER_BYTES).await.map_err(unreadable)? {
+            Order::Hello => {
+                let _ = session.output.reply(Ok(Answer::Hello { join_secret: self.join_secret.clone() })).await;
+                self.tell(Event::Welcome(
+                    link::receive(&mut session.input, MAX_ORDER_BYTES).await.map_err(unreadable)?,
+                ));
+                return Ok(None);
+            }
+            Order::Facts { account } => Answer::Facts(self.machine.facts(&account).await?),
+            Order::Ceiling => Answer::Ceiling(self.machine.ceiling()?),
+            Order::Run(job) => {
+                let cleared = self.machine.clear(*job).await?;
+                // A long request must not keep the link's events open after the link has ended.
+                drop(self);
+                if session.output.gone().is_cancelled() {
+                    return Ok(None);
+                }
+                return match cleared.case.request.action {
+                    Action::Tunnel { port, .. } => tunnel::connect(&cleared, port, session).await.map(|()| None),
+                    Action::Listen { port, .. } => {
+                        tunnel::listen(&cleared, port, session, connection).await.map(|()| None)
+                    }
+                    _ => command::run(cleared, session).await,
+                };
+            }
+        };
+        let _ = session.output.reply(Ok(answer)).await;
+        Ok(None)
+    }
+
+    fn tell(&self, event: Event) {
+        // Nobody listens to a link that has been replaced.
+        let _ = self.events.send(event);
+    }
+}

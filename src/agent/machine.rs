@@ -1,0 +1,108 @@
+//! The agent's own decision about each request. Nothing that a gateway says can lift the ceiling.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use russh::server::Config;
+
+use super::account::Account;
+use super::folder::Folder;
+use super::sandbox;
+use crate::judge;
+use crate::policy::{Case, Ceiling, HostFacts, Plan, Verdict};
+use crate::ssh::link::Job;
+use crate::ssh::refusal::Refusal;
+use crate::ssh::session::Terminal;
+use crate::ssh::settings::{self, MAX_LINK_CHANNELS};
+
+/// The host that the agent speaks for.
+pub struct Machine {
+    pub folder: Folder,
+    pub(super) ssh: Arc<Config>,
+    /// Whether the kernel was seen to confine a command, or why not.
+    pub confines: Result<(), sandbox::Unavailable>,
+}
+
+/// A request that this machine has agreed to. Only `Machine::clear` makes one.
+pub(super) struct Cleared {
+    pub case: Case,
+    pub plan: Plan,
+    pub account: Account,
+    pub terminal: Option<Terminal>,
+    _private: (),
+}
+
+impl Machine {
+    pub fn open(folder: Folder) -> io::Result<Machine> {
+        let ssh = Arc::new(settings::server(folder.key()?, None, MAX_LINK_CHANNELS));
+        Ok(Machine { folder, ssh, confines: sandbox::probe().map(|_| ()) })
+    }
+
+    pub(super) fn ceiling(&self) -> Result<Arc<Ceiling>, Refusal> {
+        self.folder.ceiling().map_err(|cause| {
+            tracing::error!(%cause, "the agent runs nothing until its ceiling is mended");
+            Refusal::denied(format!("the host has no usable ceiling: {cause}"))
+        })
+    }
+
+    pub(super) async fn facts(&self, account: &str) -> Result<HostFacts, Refusal> {
+        let account = self.account(&*self.ceiling()?, account).await?;
+        Ok(self.facts_of(&account))
+    }
+
+    pub(super) async fn clear(&self, job: Job) -> Result<Cleared, Refusal> {
+        let Job { case: claimed, cleared, terminal } = job;
+        let ceiling = self.ceiling()?;
+        let account = self.account(&ceiling, &claimed.request.account).await?;
+        let mut facts = HostFacts { dialect: claimed.facts.dialect, ..self.facts_of(&account) };
+        // The gateway may be on this machine too. Hiding more is the one thing that it may ask for.
+        let also_here = claimed.facts.own_folders.iter().filter(|folder| Path::new(folder).exists());
+        facts.own_folders.extend(also_here.cloned());
+        facts.own_folders.sort();
+        facts.own_folders.dedup();
+        let case = Case { ceiling: Some(ceiling), facts, ..claimed };
+        let decision = judge::decide(case.clone()).await;
+        if decision.verdict > cleared.min(Verdict::Approve) {
+            return Err(Refusal::denied_by(&decision));
+        }
+        let mut plan = decision.plan;
+        // File modes already keep other accounts out, and a needless sandbox would get in the way of sudo.
+        plan.confinement.hidden.retain(|path| !(case.facts.own_folders.contains(path) && is_closed_to(path, &account)));
+        Ok(Cleared { case, plan, account, terminal, _private: () })
+    }
+
+    async fn account(&self, ceiling: &Ceiling, name: &str) -> Result<Account, Refusal> {
+        if !ceiling.accounts.iter().any(|listed| listed == name) {
+            return Err(Refusal::denied(format!("the host's ceiling does not list `{name}` under `accounts`")));
+        }
+        let name = name.to_owned();
+        let found = tokio::task::spawn_blocking(move || Account::lookup(&name)).await;
+        let account = found.map_err(|error| Refusal::unavailable(error.to_string()))?;
+        let account = account.map_err(|error| Refusal::denied(error.to_string()))?;
+        match &self.confines {
+            Err(cause) if account.uid == rustix::process::geteuid().as_raw() => Err(Refusal::denied(format!(
+                "a command run as `{}` could rewrite the host's ceiling, since {cause}",
+                account.name
+            ))),
+            _ => Ok(account),
+        }
+    }
+
+    fn facts_of(&self, account: &Account) -> HostFacts {
+        HostFacts {
+            home: account.home.to_string_lossy().into_owned(),
+            confines: self.confines.is_ok(),
+            own_folders: vec![self.folder.path().to_string_lossy().into_owned()],
+            ..HostFacts::default()
+        }
+    }
+}
+
+fn is_closed_to(folder: &str, account: &Account) -> bool {
+    let owned_by_root =
+        |folder: &Path| folder.metadata().is_ok_and(|status| status.uid() == 0 && status.mode() & 0o022 == 0);
+    let private = Path::new(folder).metadata().is_ok_and(|status| status.mode() & 0o077 == 0);
+    account.uid != 0 && private && Path::new(folder).ancestors().all(owned_by_root)
+}

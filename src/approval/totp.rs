@@ -1,0 +1,127 @@
+//! The TOTP second factor. A secret is stored encrypted, a code works once, and wrong codes back off.
+
+use std::io;
+
+use jiff::{SignedDuration, Timestamp};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use totp_rs::{Builder, Secret, Totp};
+
+use crate::directory::Home;
+use crate::ssh::keys::{load_or_create_secret, random_bytes};
+use crate::store::audit::{Entry, Event};
+use crate::store::authenticators::Authenticator;
+use crate::store::{StoreError, Transaction};
+
+/// Typing mistakes cost nothing; the next wrong code starts the wait, and each one after it doubles the wait.
+const FREE_FAILURES: u32 = 2;
+const FIRST_WAIT: SignedDuration = SignedDuration::from_secs(15);
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(4);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CodeError {
+    #[error("you have no authenticator yet: the operator enrols one with `gatehouse totp {0}`")]
+    NotEnrolled(String),
+    #[error("that code is wrong")]
+    Wrong,
+    #[error("that code was already used: wait for the next one")]
+    Used,
+    #[error("too many wrong codes: try again in {0} s")]
+    BackingOff(i64),
+}
+
+pub struct Authenticators {
+    sealing_key: LessSafeKey,
+}
+
+impl Authenticators {
+    pub fn open(home: &Home) -> io::Result<Authenticators> {
+        let path = home.sealing_key();
+        let bytes = load_or_create_secret(&path, || Ok(random_bytes::<32>()?.to_vec()))?;
+        let key = UnboundKey::new(&AES_256_GCM, &bytes)
+            .map_err(|_| io::Error::other(format!("{} is damaged: it must hold 32 bytes", path.display())))?;
+        Ok(Authenticators { sealing_key: LessSafeKey::new(key) })
+    }
+
+    /// Gives the person a new authenticator in place of any other, and returns its `otpauth://` line.
+    pub fn enrol(&self, store: &Transaction<'_>, person: &str) -> Result<String, StoreError> {
+        let secret = random_bytes::<20>().map_err(StoreError::new)?;
+        let sealed_secret = self.seal(person, &secret).ok_or_else(|| StoreError::new("encryption failed"))?;
+        let fresh = Authenticator { sealed_secret, last_step: 0, failures: 0, locked_until: Timestamp::UNIX_EPOCH };
+        store.put_authenticator(person, &fresh)?;
+        store.record(Event::Enrolled, about(person, "a TOTP authenticator"))?;
+        totp(person, &secret)?.to_url().map_err(StoreError::new)
+    }
+
+    /// Checks a code and spends it, or counts the failure.
+    pub(super) fn use_code(
+        &self,
+        store: &Transaction<'_>,
+        person: &str,
+        code: &str,
+        now: Timestamp,
+    ) -> Result<Result<(), CodeError>, StoreError> {
+        let Some(mut authenticator) = store.authenticator(person)? else {
+            return Ok(Err(CodeError::NotEnrolled(person.to_owned())));
+        };
+        if now < authenticator.locked_until {
+            return Ok(Err(CodeError::BackingOff(authenticator.locked_until.duration_since(now).as_secs() + 1)));
+        }
+        let secret = self.unseal(person, &authenticator.sealed_secret).ok_or_else(|| {
+            StoreError::new(format!(
+                "sealing.key does not open {person}'s authenticator; run `gatehouse totp {person}`"
+            ))
+        })?;
+        // Authenticators show a code as "123 456".
+        let code: String = code.split_whitespace().collect();
+        let outcome = match totp(person, &secret)?.check(&code, now.as_second().unsigned_abs()).map(u64::cast_signed) {
+            Some(step) if step > authenticator.last_step => {
+                (authenticator.last_step, authenticator.failures) = (step, 0);
+                Ok(())
+            }
+            Some(_) => Err(CodeError::Used),
+            None => {
+                authenticator.failures = authenticator.failures.saturating_add(1);
+                authenticator.locked_until =
+                    now.checked_add(wait_after(authenticator.failures)).map_err(StoreError::new)?;
+                Err(CodeError::Wrong)
+            }
+        };
+        store.put_authenticator(person, &authenticator)?;
+        if let Err(cause) = &outcome {
+            store.record(Event::WrongCode, about(person, &cause.to_string()))?;
+        }
+        Ok(outcome)
+    }
+
+    /// The name is bound in, so that one person's secret cannot be copied to another's row.
+    fn seal(&self, person: &str, secret: &[u8]) -> Option<String> {
+        let (nonce, mut sealed) = (random_bytes::<NONCE_LEN>().ok()?, secret.to_vec());
+        self.sealing_key
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(person), &mut sealed)
+            .ok()?;
+        Some(hex::encode([&nonce[..], &sealed].concat()))
+    }
+
+    fn unseal(&self, person: &str, sealed: &str) -> Option<Vec<u8>> {
+        let mut bytes = hex::decode(sealed).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk_mut()?;
+        let opened = self.sealing_key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(person), sealed);
+        Some(opened.ok()?.to_vec())
+    }
+}
+
+fn totp(person: &str, secret: &[u8]) -> Result<Totp, StoreError> {
+    let builder = Builder::new().with_secret(Secret::new(secret.into())).with_skew(1);
+    builder.with_issuer(Some("Gatehouse")).with_account_name(person).build().map_err(StoreError::new)
+}
+
+fn wait_after(failures: u32) -> SignedDuration {
+    match failures.checked_sub(FREE_FAILURES + 1) {
+        Some(doublings) => FIRST_WAIT.saturating_mul(2_i32.saturating_pow(doublings)).min(LONGEST_WAIT),
+        None => SignedDuration::ZERO,
+    }
+}
+
+fn about(person: &str, note: &str) -> Entry {
+    Entry { caller: Some(person.to_owned()), note: Some(note.to_owned()), ..Entry::default() }
+}

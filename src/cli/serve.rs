@@ -1,0 +1,137 @@
+//! `gatehouse serve`: puts the parts together, and reloads on SIGHUP.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use super::running::Lock;
+use super::{Outcome, edit, first_run};
+use crate::agent::{Folder, Machine, stay_linked};
+use crate::approval::{Authenticators, Queue};
+use crate::directory::{AgentKey, Directory, Home, Reach};
+use crate::front::{self, Gateway};
+use crate::gate::Gate;
+use crate::ssh::keys::Key;
+use crate::ssh::listener;
+use crate::ssh::socket::Socket;
+use crate::store::Store;
+use crate::target::Targets;
+
+const BACKLOG: u32 = 4096;
+const EMBEDDED_LINK_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Listen for callers here, whatever gatehouse.toml says [default: 127.0.0.1:2222]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Listen for agents here, whatever gatehouse.toml says [default: 127.0.0.1:2223]
+    #[arg(long, value_name = "ADDRESS")]
+    agent_listen: Option<SocketAddr>,
+}
+
+pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
+    crate::log::start();
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).map_err(io::Error::from)?;
+    // Before the lock is taken, since whoever finds the lock may send it.
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut lock = Lock::take(&home)?;
+
+    let mut directory = edit::current(&home)?;
+    let declared = (directory.listen, directory.agent_listen);
+    let callers = bind(arguments.listen.unwrap_or(directory.listen), "listen")?;
+    let agents = bind(arguments.agent_listen.unwrap_or(directory.agent_listen), "agent-listen")?;
+    let (callers_at, agents_at) = (callers.local_addr()?, agents.local_addr()?);
+    let store = Store::open(&home.database())?;
+    let mut welcome = String::new();
+    if !home.config().try_exists()? {
+        welcome = first_run::set_up(&home, &store, callers_at, agents_at).await?;
+        directory = Directory::load(&home)?;
+    }
+
+    let (in_force, current) = watch::channel(Arc::new(directory));
+    let queue = Queue::new(store.clone(), Authenticators::open(&home)?);
+    let gateway =
+        Arc::new(Gateway::new(Gate::new(current.clone(), store.clone(), queue.clone()), Targets::new(current, store)));
+    let mut embedded = HashSet::new();
+    embed_agents(&gateway, &mut embedded)?;
+    tokio::spawn(queue.expire_for_ever());
+    tokio::spawn(front::serve(gateway.clone(), callers));
+    tokio::spawn(serve_hosts(gateway.clone(), agents));
+    writeln!(io::stdout(), "{welcome}Listening for callers on {callers_at} and for agents on {agents_at}")?;
+
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => {}
+            _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
+            _ = interrupt.recv() => return Ok(ExitCode::SUCCESS),
+        }
+        match Directory::load(&home) {
+            Ok(directory) => {
+                if welcome.is_empty() && (directory.listen, directory.agent_listen) != declared {
+                    tracing::warn!("a new `listen` or `agent_listen` takes a restart");
+                }
+                in_force.send_replace(Arc::new(directory));
+                match embed_agents(&gateway, &mut embedded).and_then(|()| lock.count_reload()) {
+                    Ok(()) => tracing::info!("reloaded"),
+                    Err(error) => tracing::error!("reloaded, but {error}"),
+                }
+            }
+            Err(error) => tracing::error!("not reloaded, so the old configuration stays in force: {error}"),
+        }
+    }
+}
+
+fn bind(address: SocketAddr, option: &str) -> io::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|error| {
+        io::Error::other(format!("cannot listen on {address}: {error}; give --{option} another address"))
+    })
+}
+
+async fn serve_hosts(gateway: Arc<Gateway>, agents: TcpListener) {
+    let welcome = |socket, from: SocketAddr| {
+        let gateway = gateway.clone();
+        async move { gateway.targets.welcome(socket, &from.to_string()).await }
+    };
+    tokio::join!(listener::accept(agents, welcome), gateway.targets.tidy_for_ever());
+}
+
+/// Starts an agent in this process for each `agent = "embedded"` host that has none yet.
+fn embed_agents(gateway: &Arc<Gateway>, started: &mut HashSet<String>) -> io::Result<()> {
+    let directory = gateway.gate.directory();
+    for host in directory.hosts().filter(|host| host.reach == Reach::Agent(AgentKey::Embedded)) {
+        if started.contains(&host.name) {
+            continue;
+        }
+        let machine = Arc::new(Machine::open(Folder::new(&directory.home.agent_folder(&host.name)?)?)?);
+        machine.folder.ceiling()?;
+        let (gateway, name) = (gateway.clone(), host.name.clone());
+        started.insert(name.clone());
+        tokio::spawn(async move {
+            let connect = || {
+                let (agent_end, gateway_end) = tokio::io::duplex(EMBEDDED_LINK_BYTES);
+                let key = Key::from(&*gateway.gate.directory().keys.client);
+                let (gateway, name) = (gateway.clone(), name.clone());
+                tokio::spawn(async move { gateway.targets.welcome_embedded(Socket::new(gateway_end), &name).await });
+                std::future::ready(Ok((Socket::new(agent_end), vec![key])))
+            };
+            stay_linked(machine, "embedded", connect).await;
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! gatehouse.toml as it is written. Spans are kept for the checks that need the whole file.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Login, Role};
+use crate::policy::{Policy, Scope, Tool};
+use crate::shell::Dialect;
+use crate::ssh::address::Address;
+use crate::ssh::keys::Key;
+
+const MAX_NAME_BYTES: usize = 253;
+
+pub(super) type Table<T> = BTreeMap<Spanned<Name>, T>;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub listen: SocketAddr,
+    pub agent_listen: SocketAddr,
+    pub names: Vec<String>,
+    pub user_ca_keys: Vec<Key>,
+    pub people: Table<PersonEntry>,
+    pub clients: Table<ClientEntry>,
+    pub hosts: Table<HostEntry>,
+    pub policies: Table<Policy>,
+}
+
+impl Default for File {
+    fn default() -> File {
+        File {
+            listen: (Ipv4Addr::LOCALHOST, 2222).into(),
+            agent_listen: (Ipv4Addr::LOCALHOST, 2223).into(),
+            names: Vec::new(),
+            user_ca_keys: Vec::new(),
+            people: Table::new(),
+            clients: Table::new(),
+            hosts: Table::new(),
+            policies: Table::new(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PersonEntry {
+    pub role: Role,
+    pub keys: Vec<Spanned<Key>>,
+    pub principals: Option<Vec<Spanned<String>>>,
+    pub email: Option<String>,
+    pub hosts: Option<Vec<String>>,
+    pub accounts: Option<Vec<String>>,
+    pub policy: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ClientEntry {
+    pub owner: Spanned<String>,
+    #[serde(default)]
+    pub keys: Vec<Spanned<Key>>,
+    pub principals: Option<Vec<Spanned<String>>>,
+    pub hosts: Option<Vec<String>>,
+    #[serde(default)]
+    pub accounts: Vec<String>,
+    pub scopes: Option<Vec<Scope>>,
+    pub policy: Option<Spanned<String>>,
+    #[serde(default)]
+    pub excluded_tools: Vec<Tool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HostEntry {
+    pub user: String,
+    pub accounts: Vec<String>,
+    pub dialect: Dialect,
+    pub tags: Vec<String>,
+    pub aliases: Vec<String>,
+    pub address: Option<Address>,
+    pub host_keys: Vec<Key>,
+    pub host_ca_keys: Vec<Key>,
+    pub via: Option<Spanned<String>>,
+    pub login: Option<Login>,
+    pub home: Option<String>,
+    pub agent_key: Option<Spanned<Key>>,
+    pub agent: Option<AgentEntry>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum AgentEntry {
+    Enrolled,
+    Embedded,
+}
+
+/// The name of a person, client, host or policy. It is safe in a user name, a file name and an ssh_config.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Name, String> {
+        let plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        if plain && text.len() <= MAX_NAME_BYTES {
+            return Ok(Name(text.to_owned()));
+        }
+        Err(format!(
+            "`{text}` cannot be a name: use letters, digits, `-`, `.` and `_`, and begin with a letter or digit"
+        ))
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Name, String> {
+        text.parse()
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}

@@ -1,0 +1,52 @@
+//! The ways in. Each only translates: what is allowed is the gate's business.
+
+pub mod console;
+mod exec;
+mod identity;
+mod jump;
+mod options;
+mod prompt;
+mod recording;
+mod relay;
+mod server;
+mod sniff;
+mod tunnel;
+mod visit;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use recording::replay;
+pub use server::serve;
+
+use crate::gate::{Call, Destination, Gate, Origin};
+use crate::policy::Action;
+use crate::target::Targets;
+
+/// What every front end works with.
+pub struct Gateway {
+    pub gate: Gate,
+    pub targets: Targets,
+    identities: identity::Identities,
+}
+
+impl Gateway {
+    pub fn new(gate: Gate, targets: Targets) -> Gateway {
+        Gateway { gate, targets, identities: identity::Identities::default() }
+    }
+}
+
+/// A logged-in connection, and where its user name points.
+#[derive(Clone)]
+struct Line {
+    gateway: Arc<Gateway>,
+    origin: Arc<Origin>,
+    destination: Destination,
+}
+
+impl Line {
+    fn call(&self, action: Action, gone: &CancellationToken) -> Call {
+        Call::new(self.origin.clone(), self.destination.clone(), action, gone.clone())
+    }
+}

@@ -1,0 +1,126 @@
+//! What a terminal showed, as asciicast v2. Input is not recorded, since it holds passwords.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::directory::Home;
+use crate::ssh::session::Terminal;
+
+const MAX_RECORDING_BYTES: usize = 32 << 20;
+/// A replay skips the rest of a longer pause.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) struct Recording {
+    began: Instant,
+    tape: Mutex<Tape>,
+}
+
+struct Tape {
+    /// None once it is full or has failed.
+    file: Option<File>,
+    bytes: usize,
+    /// The start of a character whose rest is still to come.
+    unfinished: Vec<u8>,
+}
+
+impl Recording {
+    pub fn begin(home: &Home, run: i64, terminal: &Terminal) -> io::Result<Recording> {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(home.recording(run)?)?;
+        let header = json!({
+            "version": 2,
+            "width": terminal.columns,
+            "height": terminal.rows,
+            "timestamp": jiff::Timestamp::now().as_second(),
+            "env": { "TERM": terminal.term },
+        });
+        file.write_all(format!("{header}\n").as_bytes())?;
+        Ok(Recording {
+            began: Instant::now(),
+            tape: Mutex::new(Tape { file: Some(file), bytes: 0, unfinished: Vec::new() }),
+        })
+    }
+
+    pub fn output(&self, data: &[u8]) {
+        let mut tape = self.tape.lock();
+        if tape.file.is_none() {
+            return;
+        }
+        let mut bytes = [&std::mem::take(&mut tape.unfinished), data].concat();
+        let tail = bytes.utf8_chunks().last().map(|chunk| chunk.invalid()).unwrap_or_default();
+        if str::from_utf8(tail).is_err_and(|error| error.error_len().is_none()) {
+            tape.unfinished = bytes.split_off(bytes.len() - tail.len());
+        }
+        tape.add(self.began.elapsed(), "o", &String::from_utf8_lossy(&bytes));
+    }
+
+    pub fn resize(&self, columns: u32, rows: u32) {
+        self.tape.lock().add(self.began.elapsed(), "r", &format!("{columns}x{rows}"));
+    }
+}
+
+impl Tape {
+    fn add(&mut self, at: Duration, kind: &str, text: &str) {
+        let Some(file) = &mut self.file else { return };
+        let event = |kind, text| format!("{}\n", json!([at.as_micros() as f64 / 1e6, kind, text]));
+        let mut line = event(kind, text);
+        self.bytes += line.len();
+        let full = self.bytes > MAX_RECORDING_BYTES;
+        if full {
+            line = event("o", "\r\n[gatehouse: the recording ends here, at its size limit]\r\n");
+        }
+        let written =
+            file.write_all(line.as_bytes()).inspect_err(|error| tracing::error!(%error, "a recording failed"));
+        if full || written.is_err() {
+            self.file = None;
+        }
+    }
+}
+
+/// Plays a recording at this multiple of its speed, or all at once.
+pub fn replay(recording: impl BufRead, speed: Option<f64>, out: &mut impl Write) -> io::Result<()> {
+    let mut last = 0.0;
+    for line in recording.lines().skip(1) {
+        let (at, kind, text): (f64, String, String) = serde_json::from_str(&line?)?;
+        if let Some(pause) = speed.and_then(|speed| Duration::try_from_secs_f64((at - last) / speed).ok()) {
+            out.flush()?;
+            std::thread::sleep(pause.min(LONGEST_PAUSE));
+        }
+        last = at;
+        if kind == "o" {
+            out.write_all(text.as_bytes())?;
+        }
+    }
+    out.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn played(record: impl FnOnce(&Recording)) -> (String, usize) {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path()).unwrap();
+        record(&Recording::begin(&home, 1, &Terminal::default()).unwrap());
+        let (cast, mut shown) = (std::fs::read(home.recording(1).unwrap()).unwrap(), Vec::new());
+        replay(cast.as_slice(), None, &mut shown).unwrap();
+        (String::from_utf8(shown).unwrap(), cast.len())
+    }
+
+    #[test]
+    fn a_character_that_is_split_between_packets_stays_whole() {
+        let text = "día 日本 🙂\r\n";
+        let (shown, _) = played(|recording| text.as_bytes().chunks(1).for_each(|byte| recording.output(byte)));
+        assert_eq!(shown, text);
+    }
+
+    #[test]
+    fn a_recording_stops_at_its_limit_and_says_so() {
+        let (shown, size) = played(|recording| (0..40).for_each(|_| recording.output(&vec![b'x'; 1 << 20])));
+        assert!(size < MAX_RECORDING_BYTES + 1000 && shown.ends_with("size limit]\r\n"));
+    }
+}

@@ -1,0 +1,164 @@
+//! What a front end hands to the gate, and what the gate asks of it and of the hosts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::judged::subject_of;
+use crate::directory::{Caller, Credential, Directory, Host};
+use crate::policy::{Action, Ceiling, HostFacts, Request, Stdin};
+use crate::shell::Dialect;
+use crate::ssh::channel::{Arrived, Patience};
+use crate::ssh::refusal::Refusal;
+use crate::ssh::session::Terminal;
+use crate::store::approvals::Item;
+use crate::store::audit::Entry;
+
+/// One request, as its caller made it.
+pub struct Call {
+    pub origin: Arc<Origin>,
+    pub destination: Destination,
+    pub action: Action,
+    pub env: BTreeMap<String, String>,
+    pub terminal: Option<Terminal>,
+    pub confirmed: bool,
+    /// For the approver.
+    pub reason: Option<String>,
+    /// How long to wait for an approval, if not until it expires.
+    pub wait: Option<Duration>,
+    /// Cancelled when the caller leaves.
+    pub gone: CancellationToken,
+}
+
+/// A connection that has logged in.
+pub struct Origin {
+    credential: Credential,
+    address: SocketAddr,
+    /// Approvals that last as long as the connection, by fingerprint.
+    pub(super) standing: Mutex<HashMap<String, Arc<OnceCell<Item>>>>,
+}
+
+/// Where a caller says that a request should go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub host: String,
+    pub account: Option<String>,
+}
+
+/// Where a request may go: an account on a host, for a caller who may use it.
+#[derive(Clone)]
+pub struct Place {
+    pub host: Arc<Host>,
+    pub account: String,
+    pub caller: String,
+}
+
+/// The caller, while its request is being decided.
+pub trait Conversation: Send {
+    /// Tells the caller something while it waits.
+    fn say(&mut self, line: &str) -> impl Future<Output = ()> + Send;
+
+    /// The caller's input so far. It is not consumed, and if it is whole nothing can be added to it.
+    fn input(&mut self, _patience: Patience) -> impl Future<Output = Arrived> + Send {
+        async { Arrived::default() }
+    }
+
+    /// Puts a yes-or-no question to a person at a terminal.
+    fn ask(&mut self, _lines: &[String], _question: &str) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
+}
+
+/// What a decision needs from a host.
+pub trait Hosts: Sync {
+    fn facts(&self, place: &Place) -> impl Future<Output = Result<HostFacts, Refusal>> + Send;
+
+    /// An agent's ceiling as it is now.
+    fn ceiling(&self, place: &Place) -> impl Future<Output = Result<Option<Arc<Ceiling>>, Refusal>> + Send;
+}
+
+impl Call {
+    pub fn new(origin: Arc<Origin>, destination: Destination, action: Action, gone: CancellationToken) -> Call {
+        let env = BTreeMap::new();
+        Call { origin, destination, action, env, terminal: None, confirmed: false, reason: None, wait: None, gone }
+    }
+
+    pub(super) fn request(&self, place: &Place) -> Request {
+        Request { account: place.account.clone(), action: self.action.clone(), env: self.env.clone() }
+    }
+
+    /// What can be recorded before anything is decided.
+    pub(super) fn entry(&self) -> Entry {
+        let Destination { host, account } = self.destination.clone();
+        let entry = Entry { host: Some(host), account, reason: self.reason.clone(), ..subject_of(&self.action) };
+        self.origin.signed(entry, None)
+    }
+
+    pub(super) fn stdin(&self) -> Option<&Stdin> {
+        match &self.action {
+            Action::Exec { stdin, .. } | Action::Script { stdin } => Some(stdin),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_stdin(&mut self, known: Stdin) {
+        if let Action::Exec { stdin, .. } | Action::Script { stdin } = &mut self.action {
+            *stdin = known;
+        }
+    }
+
+    /// How the request is spelled after `confirm=true`, without repeating a long one.
+    pub(super) fn as_command(&self, dialect: Dialect) -> &str {
+        match (&self.action, dialect) {
+            (Action::Exec { command, .. }, _) if command.len() <= 200 && !command.contains(char::is_control) => command,
+            (Action::Exec { .. }, _) => "COMMAND",
+            (_, Dialect::Bash) => "bash",
+            (_, Dialect::Sh) => "sh",
+            (_, Dialect::Powershell) => "pwsh",
+            (_, Dialect::Cmd) => "cmd",
+        }
+    }
+}
+
+impl Origin {
+    pub fn new(credential: Credential, address: SocketAddr) -> Origin {
+        Origin { credential, address, standing: Mutex::default() }
+    }
+
+    pub(super) fn caller_in(&self, directory: &Directory) -> Result<Arc<Caller>, Refusal> {
+        let caller = directory.identify(&self.credential, self.address.ip());
+        caller.ok_or_else(|| Refusal::denied("the key or certificate of this connection is no longer valid"))
+    }
+
+    /// The entry, with who made the request and from where.
+    pub(super) fn signed(&self, entry: Entry, caller: Option<&Caller>) -> Entry {
+        let (caller, owner) = caller.map(|caller| (caller.name.clone(), caller.owner.name.clone())).unzip();
+        Entry { caller, owner, from: Some(self.address.to_string()), ..entry }
+    }
+}
+
+impl Destination {
+    /// Reads an SSH user name: `HOST` or `ACCOUNT+HOST`.
+    pub fn from_user(user: &str) -> Destination {
+        let (account, host) = user.rsplit_once('+').map_or((None, user), |(account, host)| (Some(account), host));
+        Destination { host: host.to_owned(), account: account.map(str::to_owned) }
+    }
+
+    pub(super) fn place_for(&self, caller: &Caller, directory: &Directory) -> Result<Place, Refusal> {
+        let Destination { host: name, account } = self;
+        let Some(host) = directory.host_for(caller, name) else {
+            return Err(Refusal::denied(format!("there is no host `{name}` that {} may reach", caller.name)));
+        };
+        let account = account.as_ref().unwrap_or(&host.user);
+        if !caller.accounts_on(host).any(|listed| listed == account) {
+            let (caller, listed) = (&caller.name, caller.accounts_on(host).collect::<Vec<_>>().join(", "));
+            return Err(Refusal::denied(format!("{caller} may not be `{account}` on {name}, only: {listed}")));
+        }
+        Ok(Place { host: host.clone(), account: account.clone(), caller: caller.name.clone() })
+    }
+}

@@ -1,0 +1,181 @@
+//! Holding a request until a person decides it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, interval_at, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::judged::Judged;
+use super::{Call, Conversation, Gate, Hosts};
+use crate::approval::{Draft, MAX_PENDING_PER_CALLER, may_approve};
+use crate::policy::{self, Action, Stdin, Verdict};
+use crate::shell::MAX_SCRIPT_BYTES;
+use crate::ssh::channel::Patience;
+use crate::ssh::refusal::{Refusal, Status};
+use crate::store::approvals::{Evidence, Held, Input, Item, State};
+use crate::store::audit::{Entry, word};
+use crate::store::{StoreError, digest};
+
+/// Ansible gives up on a silent command after 12 s.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Short, because many callers never close their input, and the request's id must come at once.
+const INPUT_PATIENCE: Patience =
+    Patience { silence: Duration::from_millis(250), total: Duration::from_millis(750), bytes: MAX_SCRIPT_BYTES };
+
+impl Gate {
+    /// Gets an approval for the request, decides afresh, and uses the approval up.
+    pub(super) async fn hold(
+        &self,
+        call: &Call,
+        entry: &mut Entry,
+        caller: &mut impl Conversation,
+        hosts: &impl Hosts,
+        judged: Judged,
+    ) -> Result<Judged, Refusal> {
+        let input = input_of(call, caller).await;
+        let bound = fingerprint(&judged, &input)?;
+        // A tunnel's approval covers its target for as long as the SSH connection lasts.
+        let standing = match call.action {
+            Action::Tunnel { .. } => call.origin.standing.lock().entry(bound.clone()).or_default().clone(),
+            _ => Default::default(),
+        };
+        let mut afresh = None;
+        let approval = standing.get_or_try_init(|| async {
+            let approved = self.ask(call, entry, caller, &judged, &input, bound.clone()).await?;
+            let now = self.judge(call, entry, hosts).await?;
+            entry.approval = Some(approved.id.clone());
+            if now.decision.verdict == Verdict::Deny {
+                return Err(Refusal::denied_by(&now.decision));
+            }
+            let lapsed =
+                |cause| not_approved(&approved, cause).then("Nothing ran. Send the request again to ask anew.");
+            if call.gone.is_cancelled() || fingerprint(&now, &input)? != bound {
+                return Err(lapsed("was approved, but what it covers has changed since"));
+            }
+            let redeemed = self.queue.redeem(approved.id.clone(), now.directory.clone(), Timestamp::now()).await?;
+            afresh = Some(now);
+            redeemed.ok_or_else(|| lapsed("was approved, but an identical request has used that, or it has lapsed"))
+        });
+        let Item { id, decided_by, .. } = approval.await?.clone();
+        (entry.approval, entry.by) = (Some(id), decided_by);
+        Ok(afresh.unwrap_or(judged))
+    }
+
+    /// Waits until the item is approved, telling the caller now and then that it still is not.
+    pub async fn wait_for(
+        &self,
+        item: &Item,
+        limit: Option<Duration>,
+        caller: &mut impl Conversation,
+        gone: &CancellationToken,
+    ) -> Result<Item, Refusal> {
+        let mut settled = pin!(self.queue.settled(&item.id));
+        let mut give_up = pin!(sleep(limit.unwrap_or(Duration::MAX)));
+        let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        let mut item = Item { state: item.state_at(Timestamp::now()), ..item.clone() };
+        while item.state == State::Pending {
+            tokio::select! {
+                settled = &mut settled => item = settled?,
+                () = gone.cancelled() => break,
+                () = &mut give_up => break,
+                _ = heartbeat.tick() => {
+                    caller.say(&format!("still waiting for approval of {} ({} left)", item.id, time_left(&item))).await;
+                }
+            }
+        }
+        let id = &item.id;
+        match item.state {
+            State::Approved => Ok(item),
+            State::Pending => Err(not_approved(&item, "is not approved yet, and nothing has run").then(format!(
+                "Tell your user. `wait {id}` on the console waits for it; once approved, send the identical request again."
+            ))),
+            State::Expired => Err(not_approved(&item, "has expired, and nothing ran")),
+            State::Used => Err(not_approved(&item, "was approved and has run once; sending it again asks anew")),
+            State::Rejected => {
+                let by = item.decided_by.as_deref().unwrap_or_default();
+                let reason = item.note.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+                Err(Refusal::new(Status::Denied, format!("request {id} was rejected by {by}{reason}"))
+                    .then("Nothing ran. Do not retry or reword this request. Tell your user."))
+            }
+        }
+    }
+
+    /// Queues the request, or finds its twin in the queue, and waits for it to be approved.
+    async fn ask(
+        &self,
+        call: &Call,
+        entry: &mut Entry,
+        caller: &mut impl Conversation,
+        judged: &Judged,
+        input: &Input,
+        fingerprint: String,
+    ) -> Result<Item, Refusal> {
+        let settings = &judged.case.policy.approval;
+        let request = Held { entry: entry.clone(), approvers: settings.approvers };
+        let approvers = judged.directory.people().filter(|person| may_approve(person, &request));
+        let approvers: Vec<String> = approvers.map(|person| person.name.clone()).collect();
+        if approvers.is_empty() {
+            let setting = word(&settings.approvers);
+            return Err(Refusal::denied(format!(
+                "this needs approval, and nobody can give it (approvers = \"{setting}\")"
+            )));
+        }
+        let evidence = Evidence { explanation: policy::explain(&judged.decision), input: input.clone() };
+        let draft = Draft { fingerprint, request, evidence, lifetime: settings.expires };
+        let Some(item) = self.queue.submit(draft, Timestamp::now()).await? else {
+            let limit =
+                format!("{} has {MAX_PENDING_PER_CALLER} requests pending, which is the limit", judged.caller.name);
+            return Err(Refusal::new(Status::NotApproved, limit).then("Nothing ran. Wait until some are decided."));
+        };
+        entry.approval = Some(item.id.clone());
+        if item.state == State::Pending {
+            let (id, asked, left) = (&item.id, approvers.join(", "), time_left(&item));
+            caller
+                .say(&format!("held as request {id} for approval by {asked}, until {:.0} ({left})", item.expires))
+                .await;
+            for reason in &entry.reasons {
+                caller.say(&format!("needs approval: {reason}")).await;
+            }
+            if self.queue.with_authenticator(approvers).await?.is_empty() {
+                caller.say("nobody can approve it yet: no approver has an authenticator (see `gatehouse totp`)").await;
+            }
+        }
+        self.wait_for(&item, call.wait, caller, &call.gone).await
+    }
+}
+
+async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
+    match (call.stdin(), &call.action) {
+        (Some(Stdin::Unseen), _) => {}
+        (Some(Stdin::Script(script)), _) => return Input::Text(script.clone()),
+        (Some(_), _) | (None, Action::Terminal) => return Input::Unseen,
+        (None, _) => return Input::None,
+    }
+    let input = caller.input(INPUT_PATIENCE).await;
+    match str::from_utf8(&input.bytes) {
+        _ if !input.whole => Input::Unseen,
+        Ok("") => Input::None,
+        Ok(text) => Input::Text(text.to_owned()),
+        Err(_) => Input::Binary { bytes: input.bytes.len(), sha256: digest(&[&input.bytes]) },
+    }
+}
+
+/// A digest of everything that an approval binds, and of who may give it.
+fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
+    let Judged { caller, place, case, decision, .. } = judged;
+    let who = (&caller.name, &caller.owner.name, case.policy.approval.approvers);
+    let what = (&place.host.name, &place.account, &case.request.action, &decision.plan.env, input);
+    Ok(digest(&[&serde_json::to_vec(&(who, what))?]))
+}
+
+fn not_approved(item: &Item, cause: &str) -> Refusal {
+    Refusal::new(Status::NotApproved, format!("request {} {cause}", item.id))
+}
+
+/// To the nearest second, as in `9m 55s`.
+pub fn time_left(item: &Item) -> String {
+    let seconds = item.expires.duration_since(Timestamp::now()).as_secs_f64().max(0.0).round();
+    humantime::format_duration(Duration::from_secs_f64(seconds)).to_string()
+}

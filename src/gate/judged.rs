@@ -1,0 +1,72 @@
+//! A request together with its decision, and how that reads in the audit log.
+
+use std::sync::Arc;
+
+use super::{Hosts, Place};
+use crate::directory::{Caller, Directory};
+use crate::judge;
+use crate::policy::{Action, Case, Decision, Stdin, Verdict};
+use crate::shell::MAX_COMMAND_BYTES;
+use crate::ssh::address::Address;
+use crate::ssh::refusal::{Refusal, reasons};
+use crate::store::audit::Entry;
+
+pub(super) struct Judged {
+    pub directory: Arc<Directory>,
+    pub caller: Arc<Caller>,
+    pub place: Place,
+    pub case: Case,
+    pub decision: Decision,
+}
+
+impl Judged {
+    /// Brings forward a denial that the agent would give. Enforcing the ceiling remains the agent's job.
+    pub async fn add_ceiling(&mut self, hosts: &impl Hosts) -> Result<(), Refusal> {
+        if let Some(ceiling) = hosts.ceiling(&self.place).await? {
+            let capped = judge::decide(Case { ceiling: Some(ceiling), ..self.case.clone() }).await;
+            if capped.verdict == Verdict::Deny {
+                self.decision = capped;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self, entry: &mut Entry) {
+        let Judged { place, case, decision, .. } = self;
+        entry.account = Some(place.account.clone());
+        entry.tool = Some(decision.tool.to_string());
+        entry.verdict = Some(decision.verdict);
+        (entry.layer, entry.reasons) = match decision.verdict {
+            Verdict::Allow => (None, Vec::new()),
+            verdict => (decision.reasons.first().map(|reason| reason.layer), reasons(decision, verdict)),
+        };
+        entry.env = decision.plan.env.clone();
+        entry.dialect = Some(case.facts.dialect);
+        entry.home = Some(case.facts.home.clone());
+        entry.confines = case.facts.confines;
+    }
+}
+
+/// The fields of a record that say what was asked for.
+pub fn subject_of(action: &Action) -> Entry {
+    let mut entry = Entry { tool: Some(action.tool().to_string()), ..Entry::default() };
+    match action {
+        Action::Exec { command, .. } => {
+            // One that is over the limit is refused, and need not fill the log either.
+            entry.command = command.get(..command.floor_char_boundary(MAX_COMMAND_BYTES)).map(str::to_owned);
+        }
+        Action::Sftp => entry.target = Some("sftp".to_owned()),
+        Action::File { path, .. } => entry.target = Some(path.clone()),
+        Action::Tunnel { host, port } => entry.target = Some(Address::new(host, *port).to_string()),
+        Action::Listen { host, port } => entry.target = Some(format!("listen on {}", Address::new(host, *port))),
+        Action::Script { .. } | Action::Terminal => {}
+    }
+    match action {
+        Action::Exec { stdin: Stdin::Script(script), .. } | Action::Script { stdin: Stdin::Script(script) } => {
+            entry.script = Some(script.clone());
+        }
+        Action::Exec { stdin: Stdin::Terminal, .. } | Action::Terminal => entry.terminal = true,
+        _ => {}
+    }
+    entry
+}

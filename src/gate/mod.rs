@@ -1,0 +1,214 @@
+//! The one path that every request takes: identify, decide, confirm or hold, record. Its only product is a `Permit`.
+
+mod call;
+mod hold;
+mod judged;
+mod permit;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use call::{Call, Conversation, Destination, Hosts, Origin, Place};
+pub use hold::time_left;
+pub use judged::subject_of;
+pub use permit::{Order, Outcome, Permit, Run};
+
+use crate::approval::Queue;
+use crate::directory::{Caller, Current, Directory};
+use crate::judge;
+use crate::policy::{Case, Decision, HostFacts, Stdin, Verdict};
+use crate::shell::MAX_SCRIPT_BYTES;
+use crate::ssh::channel::Patience;
+use crate::ssh::refusal::{Refusal, Status, reasons};
+use crate::store::audit::{Entry, Event};
+use crate::store::{Store, StoreError};
+use judged::Judged;
+
+/// A script that has not ended by then is opaque.
+const SCRIPT_PATIENCE: Patience =
+    Patience { silence: Duration::from_secs(3), total: Duration::from_secs(15), bytes: MAX_SCRIPT_BYTES };
+
+pub struct Gate {
+    pub store: Store,
+    pub queue: Queue,
+    current: Current,
+}
+
+impl Gate {
+    pub fn new(current: Current, store: Store, queue: Queue) -> Gate {
+        Gate { store, queue, current }
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.current.borrow().clone()
+    }
+
+    /// Who is at the other end of a connection, under the directory now in force.
+    pub fn identify(&self, origin: &Origin) -> Result<Arc<Caller>, Refusal> {
+        origin.caller_in(&self.directory())
+    }
+
+    /// Lets a request through, with its record on disk, or records why not.
+    pub async fn admit(
+        &self,
+        mut call: Call,
+        caller: &mut impl Conversation,
+        hosts: &impl Hosts,
+    ) -> Result<Permit, Refusal> {
+        let mut entry = call.entry();
+        match self.clear(&mut call, &mut entry, caller, hosts).await {
+            Ok(judged) => {
+                let record = entry.clone();
+                let seq = self.store.write(move |store| store.record(Event::Allowed, record)).await?;
+                Ok(Permit::new(call, judged, Run::new(self.store.clone(), seq, entry)))
+            }
+            Err(refusal) => Err(self.record_refusal(entry, refusal).await),
+        }
+    }
+
+    /// Records a refusal of something that is no request to a host at all, such as a jump to nowhere.
+    pub async fn turn_away(&self, origin: &Origin, entry: Entry, refusal: Refusal) -> Refusal {
+        let caller = self.identify(origin).ok();
+        self.record_refusal(origin.signed(entry, caller.as_deref()), refusal).await
+    }
+
+    /// What a request would be told, without recording or running anything.
+    pub async fn preview(&self, call: &Call, hosts: &impl Hosts) -> Result<Decision, Refusal> {
+        let mut judged = self.judge(call, &mut Entry::default(), hosts).await?;
+        judged.add_ceiling(hosts).await?;
+        Ok(judged.decision)
+    }
+
+    async fn clear(
+        &self,
+        call: &mut Call,
+        entry: &mut Entry,
+        caller: &mut impl Conversation,
+        hosts: &impl Hosts,
+    ) -> Result<Judged, Refusal> {
+        let mut judged = self.judge(call, entry, hosts).await?;
+        if judged.decision.reading.takes_script && call.stdin() == Some(&Stdin::Unseen) {
+            judged = self.judge_with_script(call, entry, caller, hosts, judged).await?;
+        }
+        if matches!(judged.decision.verdict, Verdict::Confirm | Verdict::Approve) {
+            // Nobody should be asked about what the host would refuse anyway.
+            judged.add_ceiling(hosts).await?;
+            judged.describe(entry);
+        }
+        match judged.decision.verdict {
+            Verdict::Allow => Ok(judged),
+            Verdict::Confirm => confirm(call, &judged, caller).await.map(|()| judged),
+            Verdict::Approve => self.hold(call, entry, caller, hosts, judged).await,
+            Verdict::Deny => Err(Refusal::denied_by(&judged.decision)),
+        }
+    }
+
+    /// Decides under the directory now in force, and notes what it learns in the entry.
+    async fn judge(&self, call: &Call, entry: &mut Entry, hosts: &impl Hosts) -> Result<Judged, Refusal> {
+        let directory = self.directory();
+        let caller = call.origin.caller_in(&directory)?;
+        *entry = call.origin.signed(call.entry(), Some(&caller));
+        let place = call.destination.place_for(&caller, &directory)?;
+        let Some(policy) = caller.policy.clone() else {
+            let name = &caller.name;
+            return Err(Refusal::denied(format!("{name} runs nothing in person until [people.{name}] has a `policy`")));
+        };
+        // A denial needs no host, and should read the same whether or not the host is up.
+        let asked = hosts.facts(&place).await;
+        let mut facts = asked.clone().unwrap_or_else(|_| assumed_facts(&place));
+        facts.own_folders.push(directory.home.path().to_string_lossy().into_owned());
+        let case = Case {
+            policy,
+            grammars: directory.grammars.clone(),
+            caller: caller.limits.clone(),
+            ceiling: None,
+            request: call.request(&place),
+            facts,
+        };
+        let judged = Judged { decision: judge::decide(case.clone()).await, directory, caller, place, case };
+        judged.describe(entry);
+        match asked {
+            Err(unavailable) if judged.decision.verdict != Verdict::Deny => Err(unavailable),
+            _ => Ok(judged),
+        }
+    }
+
+    async fn judge_with_script(
+        &self,
+        call: &mut Call,
+        entry: &mut Entry,
+        caller: &mut impl Conversation,
+        hosts: &impl Hosts,
+        unseen: Judged,
+    ) -> Result<Judged, Refusal> {
+        let input = caller.input(SCRIPT_PATIENCE).await;
+        if let (true, Ok(script)) = (input.whole, str::from_utf8(&input.bytes)) {
+            call.set_stdin(Stdin::Script(script.to_owned()));
+            return self.judge(call, entry, hosts).await;
+        }
+        // The script stays opaque, but what can be read of it still counts.
+        let text = String::from_utf8_lossy(&input.bytes);
+        let start = text.get(..text.floor_char_boundary(MAX_SCRIPT_BYTES)).unwrap_or_default();
+        call.set_stdin(Stdin::Script(start.rsplit_once('\n').map_or(start, |(lines, _)| lines).to_owned()));
+        let partial = self.judge(call, entry, hosts).await?;
+        call.set_stdin(Stdin::Unseen);
+        let decision = std::cmp::max_by_key(partial.decision, unseen.decision.clone(), |decision| decision.verdict);
+        let judged = Judged { decision: Decision { plan: unseen.decision.plan.clone(), ..decision }, ..unseen };
+        judged.describe(entry);
+        let Patience { silence, total, bytes } = SCRIPT_PATIENCE;
+        let limits = format!("UTF-8, at most {bytes} bytes, ending within {total:?} with no pause of {silence:?}");
+        caller.say(&format!("the script on stdin could not be read whole (it must be {limits})")).await;
+        Ok(judged)
+    }
+
+    async fn record_refusal(&self, mut entry: Entry, refusal: Refusal) -> Refusal {
+        let event = match refusal.status {
+            // The queue has recorded it, and will record what becomes of it.
+            Status::NotApproved if entry.approval.is_some() => return refusal,
+            Status::Unavailable => Event::Failed,
+            Status::NotApproved | Status::NeedsConfirm | Status::Denied => Event::Blocked,
+        };
+        entry.verdict = entry.verdict.or(Some(Verdict::Deny));
+        (entry.status, entry.note) = (Some(refusal.status as u32), refusal.lines.first().cloned());
+        if let Err(cause) = self.store.write_unsynced(move |store| store.record(event, entry)).await {
+            tracing::error!(%cause, "a refusal could not be recorded");
+        }
+        refusal
+    }
+}
+
+async fn confirm(call: &Call, judged: &Judged, caller: &mut impl Conversation) -> Result<(), Refusal> {
+    if call.confirmed {
+        return Ok(());
+    }
+    let lines: Vec<String> =
+        reasons(&judged.decision, Verdict::Confirm).iter().map(|reason| format!("needs confirm: {reason}")).collect();
+    if call.terminal.is_some() && judged.caller.as_person().is_some() {
+        return match caller.ask(&lines, &format!("Run it on {}?", judged.place.host.name)).await {
+            true => Ok(()),
+            false => Err(Refusal::new(Status::NeedsConfirm, "not confirmed, so nothing ran")),
+        };
+    }
+    Err(Refusal { status: Status::NeedsConfirm, lines }.then(format!(
+        "Nothing ran. Show your user the exact {}. Only if they agree, send it again as: confirm=true {}",
+        if call.stdin() == Some(&Stdin::Unseen) { "command" } else { "command and its input" },
+        call.as_command(judged.case.facts.dialect),
+    )))
+}
+
+fn assumed_facts(place: &Place) -> HostFacts {
+    let confines = place.host.sshd().is_none();
+    HostFacts {
+        dialect: place.host.dialect,
+        home: format!("/home/{}", place.account),
+        confines,
+        ..HostFacts::default()
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(cause: StoreError) -> Refusal {
+        tracing::error!(%cause, "a request was refused because the store failed");
+        Refusal::unavailable(format!("the request could not be recorded in the audit log, so it did not run: {cause}"))
+    }
+}

@@ -1,0 +1,115 @@
+//! The proof that a request has passed the gate, and the duty to record how it ends.
+
+use tokio_util::sync::CancellationToken;
+
+use super::judged::Judged;
+use super::{Call, Place};
+use crate::policy::{Case, Plan, Verdict};
+use crate::ssh::channel::Ending;
+use crate::ssh::refusal::{Refusal, Status};
+use crate::ssh::session::Terminal;
+use crate::store::Store;
+use crate::store::audit::{Entry, Event};
+
+/// Only the gate makes one, and it can be neither copied nor changed. It owns the exact request that was judged.
+#[must_use]
+pub struct Permit {
+    order: Order,
+    run: Run,
+}
+
+/// What a permit allows.
+pub struct Order {
+    pub place: Place,
+    pub case: Case,
+    pub plan: Plan,
+    /// The verdict that the caller met.
+    pub cleared: Verdict,
+    pub terminal: Option<Terminal>,
+    /// Nothing may start once this is cancelled.
+    pub gone: CancellationToken,
+}
+
+impl Permit {
+    pub(super) fn new(call: Call, judged: Judged, run: Run) -> Permit {
+        let Judged { place, case, decision, .. } = judged;
+        let Call { terminal, gone, .. } = call;
+        Permit { order: Order { place, case, plan: decision.plan, cleared: decision.verdict, terminal, gone }, run }
+    }
+
+    pub fn order(&self) -> &Order {
+        &self.order
+    }
+
+    /// The `seq` of its record.
+    pub fn id(&self) -> i64 {
+        self.run.id
+    }
+
+    /// Spends the permit.
+    pub fn into_run(self) -> Run {
+        self.run
+    }
+}
+
+/// An allowed request whose end is still to be recorded. Dropping it records that the end is not known.
+pub struct Run {
+    store: Store,
+    id: i64,
+    entry: Option<Entry>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub ending: Option<Ending>,
+    /// From the caller to the host.
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub note: Option<String>,
+}
+
+impl Run {
+    pub(super) fn new(store: Store, id: i64, allowed: Entry) -> Run {
+        let Entry { caller, owner, host, account, tool, .. } = allowed;
+        Run { store, id, entry: Some(Entry { caller, owner, host, account, tool, run: Some(id), ..Entry::default() }) }
+    }
+
+    pub async fn finish(mut self, outcome: Outcome) {
+        let (status, signal) = match outcome.ending {
+            Some(Ending::Status(status)) => (Some(status), None),
+            Some(Ending::Signal { name, .. }) => (None, Some(name)),
+            None => (None, None),
+        };
+        let (bytes_in, bytes_out, note) = (Some(outcome.bytes_in), Some(outcome.bytes_out), outcome.note);
+        self.record(Event::Finished, |entry| Entry { status, signal, bytes_in, bytes_out, note, ..entry }).await;
+    }
+
+    /// The host refused the request, or could not be given it.
+    pub async fn fail(mut self, refusal: Refusal) -> Refusal {
+        let (event, verdict) = match refusal.status {
+            Status::Unavailable => (Event::Failed, None),
+            _ => (Event::Blocked, Some(Verdict::Deny)),
+        };
+        let (status, note) = (Some(refusal.status as u32), refusal.lines.first().cloned());
+        self.record(event, |entry| Entry { verdict, status, note, ..entry }).await;
+        refusal
+    }
+
+    /// The write is under way when this returns.
+    fn record<F: FnOnce(Entry) -> Entry>(&mut self, event: Event, complete: F) -> impl Future<Output = ()> + use<F> {
+        let entry = self.entry.take().map(complete);
+        let written = entry.map(|entry| self.store.write_unsynced(move |store| store.record(event, entry)));
+        async move {
+            if let Some(Err(cause)) = futures_util::future::OptionFuture::from(written).await {
+                tracing::error!(%cause, "the end of a request could not be recorded");
+            }
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let note = Some("how it ended is not known".to_owned());
+        drop(self.record(Event::Finished, |entry| Entry { note, ..entry }));
+    }
+}

@@ -1,0 +1,66 @@
+//! Why a request does not run, as its caller is told.
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Decision, Verdict};
+
+/// The most reasons that one message lists.
+const MAX_REASONS: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{}", lines.join(" "))]
+pub struct Refusal {
+    pub status: Status,
+    /// They may hold a peer's text, unescaped.
+    pub lines: Vec<String>,
+}
+
+/// The exit statuses that scripts rely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Unavailable = 69,
+    NotApproved = 75,
+    NeedsConfirm = 76,
+    Denied = 77,
+}
+
+impl Refusal {
+    pub fn new(status: Status, line: impl Into<String>) -> Refusal {
+        Refusal { status, lines: vec![line.into()] }
+    }
+
+    pub fn unavailable(cause: impl Into<String>) -> Refusal {
+        Refusal::new(Status::Unavailable, cause)
+    }
+
+    pub fn denied(cause: impl AsRef<str>) -> Refusal {
+        Refusal::denied_for([cause.as_ref().to_owned()])
+    }
+
+    pub fn denied_by(decision: &Decision) -> Refusal {
+        Refusal::denied_for(reasons(decision, decision.verdict))
+    }
+
+    pub fn then(mut self, line: impl Into<String>) -> Refusal {
+        self.lines.push(line.into());
+        self
+    }
+
+    fn denied_for(causes: impl IntoIterator<Item = String>) -> Refusal {
+        let lines = causes.into_iter().map(|cause| format!("denied: {cause}")).collect();
+        Refusal { status: Status::Denied, lines }
+            .then("Nothing ran. Do not retry or reword this request. If it is needed, tell your user.")
+    }
+}
+
+/// A decision's reasons for one verdict, a sentence each.
+pub fn reasons(decision: &Decision, verdict: Verdict) -> Vec<String> {
+    let mut matching = decision.reasons.iter().filter(|reason| reason.verdict == verdict);
+    let mut lines: Vec<String> = matching.by_ref().take(MAX_REASONS).map(ToString::to_string).collect();
+    match matching.count() {
+        0 => {}
+        more => lines.push(format!("and {more} more reasons, which `check` lists")),
+    }
+    lines
+}

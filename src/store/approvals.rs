@@ -1,0 +1,152 @@
+//! Held requests, as they are stored.
+
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::audit::{Entry, word};
+use super::database::time_in;
+use super::{StoreError, Transaction};
+use crate::policy::Approvers;
+
+const ITEM: &str = "SELECT id, fingerprint, state, created, expires, request, decided_by, note FROM approvals";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Item {
+    pub id: String,
+    /// A digest of everything that an approval binds.
+    #[serde(skip)]
+    pub fingerprint: String,
+    pub state: State,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    #[serde(flatten)]
+    pub request: Held,
+    pub decided_by: Option<String>,
+    /// The reason for a rejection.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    #[serde(flatten)]
+    pub entry: Entry,
+    pub approvers: Approvers,
+}
+
+/// What an approver is shown beyond the request itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evidence {
+    /// The command as a tree, ready for a terminal.
+    pub explanation: String,
+    pub input: Input,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    None,
+    /// It had not ended when the request was held, so the approval does not bind it.
+    Unseen,
+    Text(String),
+    Binary {
+        bytes: usize,
+        sha256: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Pending,
+    Approved,
+    Rejected,
+    Used,
+    Expired,
+}
+
+impl Item {
+    /// The state, even if the expiry has not yet been written down.
+    pub fn state_at(&self, now: Timestamp) -> State {
+        match self.state {
+            State::Pending | State::Approved if self.expires <= now => State::Expired,
+            state => state,
+        }
+    }
+
+    /// The request, as the audit log names it.
+    pub fn entry(&self) -> Entry {
+        let (approval, by, note) = (Some(self.id.clone()), self.decided_by.clone(), self.note.clone());
+        Entry { approval, by, note, ..self.request.entry.clone() }
+    }
+}
+
+impl Transaction<'_> {
+    pub fn add_item(&self, item: &Item, evidence: &Evidence) -> Result<(), StoreError> {
+        let (request, evidence) = (serde_json::to_string(&item.request)?, serde_json::to_string(evidence)?);
+        let (created, expires) = (item.created.as_millisecond(), item.expires.as_millisecond());
+        let caller = &item.request.entry.caller;
+        self.execute(
+            "INSERT INTO approvals (id, fingerprint, caller, state, created, expires, request, evidence)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+            params![item.id, item.fingerprint, caller, word(&item.state), created, expires, request, evidence],
+        )?;
+        Ok(())
+    }
+
+    /// Writes the item's state, and who decided it.
+    pub fn update_item(&self, item: &Item) -> Result<(), StoreError> {
+        self.execute(
+            "UPDATE approvals SET state = ?2, decided_by = ?3, note = ?4,
+               evidence = CASE WHEN ?2 IN ('pending', 'approved') THEN evidence END
+             WHERE id = ?1",
+            params![item.id, word(&item.state), item.decided_by, item.note],
+        )?;
+        Ok(())
+    }
+
+    pub fn item(&self, id: &str) -> Result<Option<Item>, StoreError> {
+        self.row(&format!("{ITEM} WHERE id = ?1"), [id], read_item)
+    }
+
+    pub fn evidence(&self, id: &str) -> Result<Option<Evidence>, StoreError> {
+        let sql = "SELECT evidence FROM approvals WHERE id = ?1 AND evidence IS NOT NULL";
+        self.row(sql, [id], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))
+    }
+
+    /// The item that still answers for this request: pending, approved or rejected.
+    pub fn standing_item(&self, fingerprint: &str, now: Timestamp) -> Result<Option<Item>, StoreError> {
+        let sql = format!("{ITEM} WHERE fingerprint = ?1 AND expires > ?2 AND state NOT IN ('used', 'expired')");
+        self.row(&sql, params![fingerprint, now.as_millisecond()], read_item)
+    }
+
+    /// Oldest first.
+    pub fn pending_items(&self, now: Timestamp) -> Result<Vec<Item>, StoreError> {
+        let sql = format!("{ITEM} WHERE state = 'pending' AND expires > ?1 ORDER BY created, id");
+        self.rows(&sql, [now.as_millisecond()], read_item)
+    }
+
+    pub fn pending_count(&self, caller: &str, now: Timestamp) -> Result<u32, StoreError> {
+        let sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires > ?1 AND caller = ?2";
+        Ok(self.row(sql, params![now.as_millisecond(), caller], |row| Ok(row.get(0)?))?.unwrap_or_default())
+    }
+
+    /// Items whose time is up, but which are not yet marked so.
+    pub fn overdue_items(&self, now: Timestamp) -> Result<Vec<Item>, StoreError> {
+        let sql = format!("{ITEM} WHERE state IN ('pending', 'approved') AND expires <= ?1");
+        self.rows(&sql, [now.as_millisecond()], read_item)
+    }
+}
+
+fn read_item(row: &Row<'_>) -> Result<Item, StoreError> {
+    Ok(Item {
+        id: row.get("id")?,
+        fingerprint: row.get("fingerprint")?,
+        state: serde_json::from_value(row.get::<_, String>("state")?.into())?,
+        created: time_in(row, "created")?,
+        expires: time_in(row, "expires")?,
+        request: serde_json::from_str(&row.get::<_, String>("request")?)?,
+        decided_by: row.get("decided_by")?,
+        note: row.get("note")?,
+    })
+}

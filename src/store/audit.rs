@@ -1,0 +1,259 @@
+//! The audit log. Each record's hash covers its text and the hash before it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use super::{Store, StoreError, Transaction, digest};
+use crate::policy::{Layer, Verdict};
+use crate::shell::Dialect;
+
+const PAGE: u32 = 512;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: i64,
+    pub time: Timestamp,
+    pub event: Event,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// About to run.
+    Allowed,
+    /// Refused by a limit, or for want of a confirmation.
+    Blocked,
+    /// Held for a person.
+    Requested,
+    Granted,
+    Rejected,
+    TimedOut,
+    /// An allowed request has ended.
+    Finished,
+    /// The host could not be reached, or could not start the request.
+    Failed,
+    /// A second factor was not accepted.
+    WrongCode,
+    /// An authenticator or an agent was enrolled.
+    Enrolled,
+}
+
+/// What a record says. A field that does not apply is left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    /// The person who answers for the caller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// The caller's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The script that a shell took from the caller's input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub terminal: bool,
+    /// A path, or a tunnel's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialect: Option<Dialect>,
+    /// The account's home, which the command was judged in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub confines: bool,
+    /// The caller's own reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// The limit that gave the verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Layer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// The person who decided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The `seq` of the `allowed` record that this follows up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_in: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_out: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Entry {
+    /// What was asked for, in one piece of text.
+    pub fn subject(&self) -> &str {
+        self.command.as_deref().or(self.target.as_deref()).or(self.tool.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Record {
+    /// Commands stay out of the log, which is seldom as well guarded as the store.
+    pub(super) fn log(&self) {
+        let Entry { caller, host, account, tool, approval, by, run, status, .. } = &self.entry;
+        let (event, verdict) = (word(&self.event), self.entry.verdict.as_ref().map(word));
+        tracing::info!(target: "audit", event, seq = self.seq, caller, host, account, tool, verdict, approval, by, run, status);
+    }
+}
+
+/// The name under which a plain enum is stored and shown.
+pub fn word(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// Which records to read.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub caller: Option<String>,
+    pub host: Option<String>,
+    pub verdict: Option<Verdict>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+/// A record as it is stored.
+pub struct Row {
+    pub seq: i64,
+    pub body: String,
+    pub hash: String,
+    columns: Columns,
+}
+
+#[derive(PartialEq)]
+struct Columns {
+    time: i64,
+    caller: Option<String>,
+    host: Option<String>,
+    verdict: Option<String>,
+}
+
+impl Columns {
+    fn of(record: &Record) -> Columns {
+        let Entry { caller, host, verdict, .. } = &record.entry;
+        let (caller, host, verdict) = (caller.clone(), host.clone(), verdict.as_ref().map(word));
+        Columns { time: record.time.as_millisecond(), caller, host, verdict }
+    }
+}
+
+impl Row {
+    pub fn record(&self) -> Result<Record, StoreError> {
+        serde_json::from_str(&self.body).map_err(|error| StoreError(format!("record {} is damaged: {error}", self.seq)))
+    }
+}
+
+impl Transaction<'_> {
+    /// Appends a record, and gives its `seq`.
+    pub fn record(&self, event: Event, entry: Entry) -> Result<i64, StoreError> {
+        let head = "SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1";
+        let (last, previous): (i64, String) =
+            self.row(head, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+        let record = Record { seq: last + 1, time: Timestamp::now(), event, entry };
+        let body = serde_json::to_string(&record)?;
+        let Columns { time, caller, host, verdict } = Columns::of(&record);
+        self.execute(
+            "INSERT INTO audit (seq, time, caller, host, verdict, body, hash) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            params![record.seq, time, caller, host, verdict, body, link(&previous, &body)],
+        )?;
+        self.recorded.borrow_mut().push(record);
+        Ok(last + 1)
+    }
+
+    fn audit_page(&self, filter: &Filter, after: i64) -> Result<Vec<Row>, StoreError> {
+        let [since, until] = [filter.since, filter.until].map(|time| time.map(Timestamp::as_millisecond));
+        self.rows(
+            "SELECT seq, body, hash, time, caller, host, verdict FROM audit WHERE seq > ?1
+               AND (?2 IS NULL OR caller = ?2) AND (?3 IS NULL OR host = ?3) AND (?4 IS NULL OR verdict = ?4)
+               AND (?5 IS NULL OR time >= ?5) AND (?6 IS NULL OR time <= ?6)
+             ORDER BY seq LIMIT ?7",
+            params![after, filter.caller, filter.host, filter.verdict.as_ref().map(word), since, until, PAGE],
+            |row| {
+                let columns =
+                    Columns { time: row.get(3)?, caller: row.get(4)?, host: row.get(5)?, verdict: row.get(6)? };
+                Ok(Row { seq: row.get(0)?, body: row.get(1)?, hash: row.get(2)?, columns })
+            },
+        )
+    }
+}
+
+/// Reads the log from its start, a page at a time.
+pub struct Pages {
+    store: Store,
+    filter: Filter,
+    after: i64,
+}
+
+impl Pages {
+    pub fn new(store: &Store, filter: Filter) -> Pages {
+        Pages { store: store.clone(), filter, after: i64::MIN }
+    }
+
+    /// None at the end, though a later call gives what was added since.
+    pub async fn next(&mut self) -> Result<Option<Vec<Row>>, StoreError> {
+        let (filter, after) = (self.filter.clone(), self.after);
+        let page = self.store.read(move |store| store.audit_page(&filter, after)).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        self.after = last.seq;
+        Ok(Some(page))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Chain {
+    Whole { records: i64, head: String },
+    Broken { seq: i64, cause: &'static str },
+}
+
+pub async fn verify(store: &Store) -> Result<Chain, StoreError> {
+    let (mut pages, mut records, mut head) = (Pages::new(store, Filter::default()), 0, String::new());
+    while let Some(page) = pages.next().await? {
+        for row in page {
+            records += 1;
+            let broken = |cause| Ok(Chain::Broken { seq: records, cause });
+            if row.seq != records {
+                return broken("it is missing");
+            }
+            if row.hash != link(&head, &row.body) {
+                return broken("it does not match its hash");
+            }
+            if !row.record().is_ok_and(|record| record.seq == row.seq && Columns::of(&record) == row.columns) {
+                return broken("it is filed under other values than it holds");
+            }
+            head = row.hash;
+        }
+    }
+    Ok(Chain::Whole { records, head })
+}
+
+fn link(previous: &str, body: &str) -> String {
+    digest(&[previous.as_bytes(), body.as_bytes()])
+}

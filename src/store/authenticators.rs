@@ -1,0 +1,40 @@
+//! Each person's TOTP authenticator, as it is stored.
+
+use jiff::Timestamp;
+use rusqlite::params;
+
+use super::database::time_in;
+use super::{StoreError, Transaction};
+
+pub struct Authenticator {
+    pub sealed_secret: String,
+    /// The time step of the last code that was accepted.
+    pub last_step: i64,
+    /// Wrong codes since then.
+    pub failures: u32,
+    pub locked_until: Timestamp,
+}
+
+impl Transaction<'_> {
+    pub fn authenticator(&self, person: &str) -> Result<Option<Authenticator>, StoreError> {
+        self.row("SELECT * FROM authenticators WHERE person = ?1", [person], |row| {
+            Ok(Authenticator {
+                sealed_secret: row.get("sealed_secret")?,
+                last_step: row.get("last_step")?,
+                failures: row.get("failures")?,
+                locked_until: time_in(row, "locked_until")?,
+            })
+        })
+    }
+
+    pub fn put_authenticator(&self, person: &str, authenticator: &Authenticator) -> Result<(), StoreError> {
+        let Authenticator { sealed_secret, last_step, failures, locked_until } = authenticator;
+        self.execute(
+            "INSERT INTO authenticators (person, sealed_secret, last_step, failures, locked_until)
+             VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (person) DO UPDATE SET sealed_secret = ?2, last_step = ?3, failures = ?4, locked_until = ?5",
+            params![person, sealed_secret, last_step, failures, locked_until.as_millisecond()],
+        )?;
+        Ok(())
+    }
+}

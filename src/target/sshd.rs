@@ -1,0 +1,140 @@
+//! Requests to a plain sshd, as the SSH requests that a client would make.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::{Error, Pty};
+use tokio::io::AsyncReadExt;
+
+use super::command_line::Shell;
+use super::pool::{Lease, Pool, Pools};
+use super::{HostChannel, caller_left, endpoint, unreachable};
+use crate::gate::{Order, Place};
+use crate::policy::{Action, HostFacts};
+use crate::ssh::refusal::Refusal;
+
+/// An idle connection that takes longer to open a channel has most likely been dropped by a firewall.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+const MAX_LOGIN_OUTPUT: u64 = 64 << 10;
+
+pub(super) async fn facts(pools: &Pools, place: &Place) -> Result<HostFacts, Refusal> {
+    let (shell, home) = login(&pools.pool(place), place).await?;
+    Ok(HostFacts { dialect: shell.dialect(), home, ..HostFacts::default() })
+}
+
+pub(super) async fn start(pools: &Pools, order: &Order) -> Result<(HostChannel, Lease), Refusal> {
+    let Order { place, case, plan, .. } = order;
+    let pool = pools.pool(place);
+    let (shell, _) = login(&pool, place).await?;
+    if shell.dialect() != case.facts.dialect {
+        return Err(unreachable(&place.host.name, "its login shell has just changed; send the request again"));
+    }
+    let start = match (&case.request.action, &plan.argv) {
+        (Action::Tunnel { .. }, _) => return connect(&pool, order).await,
+        (Action::Exec { .. }, Some(argv)) => Start::Exec(
+            shell.argv(argv).ok_or_else(|| Refusal::denied("a word cannot be quoted safely for this host's shell"))?,
+        ),
+        (Action::Exec { command, .. }, None) => Start::Exec(shell.command(command)),
+        (Action::Script { .. }, _) => shell.script_reader().map_or(Start::Shell, Start::Exec),
+        (Action::Terminal, _) => Start::Shell,
+        (Action::Sftp, _) => Start::Sftp,
+        (Action::File { .. } | Action::Listen { .. }, _) => return Err(Refusal::denied("this is not a session")),
+    };
+    let (channel, lease) = open_session(&pool, place).await?;
+    if order.gone.is_cancelled() {
+        return Err(caller_left());
+    }
+    request(&channel, order, start).await.map_err(|error| unreachable(&place.host.name, error))?;
+    Ok((channel, lease))
+}
+
+/// Gives the port that the host listens on.
+pub(super) async fn listen(pools: &Pools, order: &Order, host: &str, port: u16) -> Result<(u16, Lease), Refusal> {
+    let lease = pools.pool(&order.place).lease(&order.place).await?;
+    let bound = lease.upstream().handle.tcpip_forward(host, port.into()).await;
+    let refused = |_| Refusal::unavailable(format!("{} would not listen on port {port}", order.place.host.name));
+    let bound = u16::try_from(bound.map_err(refused)?).unwrap_or_default();
+    Ok((if port == 0 { bound } else { port }, lease))
+}
+
+enum Start {
+    Exec(String),
+    Shell,
+    Sftp,
+}
+
+/// The replies are not waited for: a refusal reaches whoever reads the channel.
+async fn request(channel: &HostChannel, order: &Order, start: Start) -> Result<(), Error> {
+    let input = &channel.input;
+    if let Some(terminal) = &order.terminal {
+        let modes = terminal.modes.iter().filter_map(|&(code, value)| Some((Pty::from_u8(code)?, value)));
+        let term = order.plan.env.get("TERM").map_or("dumb", String::as_str);
+        input.request_pty(true, term, terminal.columns, terminal.rows, 0, 0, &modes.collect::<Vec<_>>()).await?;
+    }
+    for (name, value) in &order.plan.env {
+        input.set_env(false, name, value).await?;
+    }
+    match start {
+        Start::Exec(line) => input.exec(true, line).await,
+        Start::Shell => input.request_shell(true).await,
+        Start::Sftp => input.request_subsystem(true, "sftp").await,
+    }
+}
+
+async fn connect(pool: &Arc<Pool>, order: &Order) -> Result<(HostChannel, Lease), Refusal> {
+    let ((host, port), name) = (endpoint(order)?, &order.place.host.name);
+    loop {
+        let lease = pool.lease(&order.place).await?;
+        match lease.upstream().handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await {
+            Ok(channel) => return Ok((HostChannel::new(channel), lease)),
+            Err(Error::ChannelOpenFailure(cause)) => {
+                lease.give_back();
+                let cause = cause.description();
+                return Err(Refusal::unavailable(format!("{name} could not connect to {host} port {port}: {cause}")));
+            }
+            Err(_) if lease.reused => pool.forget_idle(),
+            Err(error) => return Err(unreachable(name, error)),
+        }
+    }
+}
+
+/// Nothing has run yet, so it is safe to try again when an idle connection turns out to be dead.
+async fn open_session(pool: &Arc<Pool>, place: &Place) -> Result<(HostChannel, Lease), Refusal> {
+    loop {
+        let lease = pool.lease(place).await?;
+        let patience = if lease.reused { STALE_AFTER } else { Duration::MAX };
+        match tokio::time::timeout(patience, lease.upstream().handle.channel_open_session()).await {
+            Ok(Ok(channel)) => return Ok((HostChannel::new(channel), lease)),
+            Ok(Err(error)) if !lease.reused => return Err(unreachable(&place.host.name, error)),
+            Ok(Err(_)) => {}
+            Err(_) => pool.forget_idle(),
+        }
+    }
+}
+
+/// Asks once for each pool. Callers wait for that one answer, so a burst tries a bad key only once.
+async fn login(pool: &Arc<Pool>, place: &Place) -> Result<(Shell, String), Refusal> {
+    let Place { host, account, .. } = place;
+    let ask = || async {
+        if let Some(home) = host.sshd().and_then(|sshd| sshd.home.clone()) {
+            pool.lease(place).await?.give_back();
+            return Ok((Shell::Speaks(host.dialect), home));
+        }
+        let (mut channel, lease) = open_session(pool, place).await?;
+        channel
+            .input
+            .exec(true, Shell::question(host.dialect))
+            .await
+            .map_err(|error| unreachable(&host.name, error))?;
+        channel.input.eof().await.map_err(|error| unreachable(&host.name, error))?;
+        let mut output = Vec::new();
+        let read = (&mut channel.output).take(MAX_LOGIN_OUTPUT).read_to_end(&mut output).await;
+        read.map_err(|error| unreachable(&host.name, error))?;
+        channel.output.discard().await;
+        lease.give_back();
+        Shell::from_answer(host.dialect, &String::from_utf8_lossy(&output)).map_err(|cause| {
+            Refusal::unavailable(format!("cannot use the account `{account}` on {}: {cause}", host.name))
+        })
+    };
+    pool.login.get_or_try_init(ask).await.cloned()
+}
