@@ -64,7 +64,8 @@ fn json_lists_every_argv() {
 
 #[test]
 fn a_bad_line_gets_a_deny_of_its_own() {
-    let mut input = b"\xef\xbb\xbf{\"command\":\"ls\",\"id\":1}\r\nls\n\n{\"command\":\"ls\",\"dialect\":\"zsh\"}\n\xff\n".to_vec();
+    let mut input =
+        b"\xef\xbb\xbf{\"command\":\"ls\",\"id\":1}\r\nls\n\n{\"command\":\"ls\",\"dialect\":\"zsh\"}\n\xff\n".to_vec();
     input.extend(std::iter::repeat_n(b'x', 9 << 20).chain(*b"\n{\"command\":\"ls\"}"));
     let answers = batch(&input);
     let verdicts: Vec<&str> = answers.iter().map(|answer| answer["verdict"].as_str().unwrap()).collect();
@@ -90,9 +91,14 @@ fn long_text_is_read_to_its_end() {
     assert_eq!(answer(json!({ "command": lines }))["commands"].as_array().unwrap().len(), 500);
     assert_eq!(answer(json!({ "command": format!("{lines}wipefs -a /dev/sdzz") }))["effect"], "wipe");
     let table = |bytes: usize| format!("cat > table <<'EOF'\n{}EOF\nreboot", "a|b|c|d\n".repeat(bytes / 8 - 8));
-    for question in [json!({ "command": table(MAX_COMMAND_BYTES) }), json!({ "command": "bash", "stdin": table(MAX_SCRIPT_BYTES) })] {
+    for question in
+        [json!({ "command": table(MAX_COMMAND_BYTES) }), json!({ "command": "bash", "stdin": table(MAX_SCRIPT_BYTES) })]
+    {
         let answer = answer(question);
-        assert_eq!((&answer["verdict"], &answer["effect"], &answer["opaque"]), (&json!("confirm"), &json!("risky"), &json!(false)));
+        assert_eq!(
+            (&answer["verdict"], &answer["effect"], &answer["opaque"]),
+            (&json!("confirm"), &json!("risky"), &json!(false))
+        );
     }
 }
 
@@ -123,5 +129,9 @@ fn text_that_overwhelms_the_parser_is_never_allowed_and_spares_the_next_caller()
 #[test]
 fn a_worker_that_dies_is_a_deny_that_names_the_limit() {
     let answer = answer(json!({ "command": "bash", "stdin": "a;".repeat(MAX_SCRIPT_BYTES / 2) }));
-    assert!(answer["verdict"] == "deny" && answer["reasons"][0]["rule"].as_str().unwrap().contains("limit"), "{}", answer["reasons"][0]);
+    assert!(
+        answer["verdict"] == "deny" && answer["reasons"][0]["rule"].as_str().unwrap().contains("limit"),
+        "{}",
+        answer["reasons"][0]
+    );
 }

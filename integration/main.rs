@@ -8,4 +8,11 @@
     reason = "a test fails by panicking"
 )]
 
+mod agent;
+mod approvals;
 mod check;
+mod commands;
+mod first_run;
+mod operator;
+mod rig;
+mod sshd_hosts;

@@ -1,0 +1,129 @@
+//! gatehouse-agent: its ceiling, its link and its enrolment.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::rig::*;
+
+#[test]
+fn the_ceiling_holds_against_a_full_policy_and_changes_without_a_restart() {
+    let rig = Rig::new();
+    rig.run("free", "db1", "touch first").ok();
+    rig.run("free", "plain+db1@console", "id").refused(77, "does not list `plain`");
+    rig.write(
+        "agent/ceiling.toml",
+        &format!("{OPEN_CEILING}[commands]\nrules = [{{ match = 'touch *', action = 'deny' }}]"),
+    );
+    rig.run("free", "db1", "confirm=true touch second").refused(77, "ceiling");
+    // Nobody is asked about what could never run.
+    assert!(!rig.run("claude", "db1", "touch second").refused(77, "ceiling").contains("held"));
+    rig.run("free", "db1", "uptime").ok();
+    assert!(!rig.in_home("second").exists());
+    assert_eq!(rig.audit().iter().filter(|record| record["verdict"] == "deny").count(), 3);
+}
+
+#[test]
+fn a_ceiling_that_is_bad_missing_or_open_to_others_runs_nothing() {
+    let rig = Rig::new();
+    let path = rig.path("agent/ceiling.toml");
+    let check = |cause: &str| {
+        rig.run("free", "db1", "true").refused(77, cause);
+        rig.agent_command().arg("run").run().refused(1, cause);
+    };
+    rig.write("agent/ceiling.toml", "accounts = ['deploy']\nshel = 'full'\n");
+    check("ceiling.toml, line 2: unknown key `shel`");
+    rig.write("agent/ceiling.toml", OPEN_CEILING);
+    std::fs::set_permissions(&path, Permissions::from_mode(0o666)).unwrap();
+    check("could rewrite the ceiling");
+    std::fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    rig.machine.give(&path, "deploy");
+    check("belongs to another account");
+    std::fs::remove_file(&path).unwrap();
+    check("cannot be read");
+}
+
+#[test]
+fn every_ready_ceiling_serves_reads_and_only_development_lets_the_home_be_written() {
+    let rig = Rig::new();
+    for (kind, writes) in [("read-only", false), ("web-server", false), ("development", true)] {
+        std::fs::remove_file(rig.path("agent/ceiling.toml")).unwrap();
+        rig.agent_command().args(["ceiling", "init", kind, "--account", "deploy"]).run().ok();
+        assert!(rig.agent_command().args(["ceiling", "check"]).run().ok().contains("deploy"));
+        assert_eq!(rig.run("free", "db1", "id -un").ok(), "deploy\n", "{kind}");
+        assert_eq!(rig.run("free", "db1", "touch made").status == 0, writes, "{kind}");
+        assert_eq!(rig.in_home("made").exists(), writes, "{kind}");
+    }
+}
+
+#[test]
+fn an_agent_that_is_not_root_serves_only_its_own_account_and_keeps_its_folder_to_itself() {
+    let mut rig = Rig::new();
+    rig.agent = None;
+    rig.machine.give(&rig.path("agent"), "deploy");
+    let agent = rig.machine.as_account("deploy", AGENT).args(["run", "--dir"]).arg(rig.path("agent")).start();
+    agent.wait_for("linked");
+    assert_eq!(rig.run("free", "db1", "id -un").ok(), "deploy\n");
+    rig.run("free", "app+db1@console", "id -un").refused(77, "app");
+    let ceiling = rig.path("agent/ceiling.toml");
+    // The path is hidden from the parser, so only the kernel can refuse.
+    let ran = rig
+        .ssh("free", "db1", r#"confirm=true read -r path; echo "elevate = true" >> "$path""#)
+        .feed(format!("{}\n", ceiling.display()));
+    assert_eq!(ran.finish().status, 1);
+    assert_eq!(rig.machine.read("agent/ceiling.toml"), OPEN_CEILING);
+}
+
+#[test]
+fn the_agent_comes_back_by_itself_and_its_absence_is_reported() {
+    let mut rig = Rig::new();
+    rig.start_gateway();
+    rig.gateway().wait_for("agent connected");
+    rig.run("free", "db1", "true").ok();
+    let running = rig.ssh("free", "db1", "echo started; cat").start();
+    running.wait_for("started");
+    rig.agent = None;
+    running.wait_for("gave no exit status");
+    assert_eq!(running.finish().status, 69);
+    rig.run("free", "db1", "true").refused(69, "its agent is not connected");
+}
+
+#[test]
+fn neither_end_takes_a_key_that_it_does_not_know() {
+    let mut rig = Rig::new();
+    let settings = rig.machine.read("agent/agent.toml");
+    rig.agent = None;
+    rig.write("agent/agent.toml", &format!("gateways = ['{{address}}:{AGENT_PORT}']\ngateway_key = '{{key:other}}'"));
+    rig.agent_command().arg("run").start().wait_for("not the pinned one");
+    rig.write("agent/agent.toml", &settings);
+    std::fs::remove_file(rig.path("agent/agent_ed25519")).unwrap();
+    let agent = rig.agent_command().arg("run").start();
+    agent.wait_for("no host in gatehouse.toml has the agent's key");
+    rig.run("free", "db1", "true").refused(69, "not connected");
+}
+
+#[test]
+fn a_token_enrols_one_agent_once() {
+    let rig = Rig::new();
+    let token = |more: &[&str]| {
+        let printed = rig.gatehouse().args(["host", "token", "new1", "--user", "deploy"]).args(more).run().ok();
+        printed.split_whitespace().last().unwrap().to_owned()
+    };
+    let agent = |folder: &str| -> Command {
+        let mut command = rig.machine.as_root(AGENT);
+        command.arg("--dir").arg(rig.path(folder));
+        command
+    };
+    agent("late").args(["join", &token(&["--expires", "0s"])]).run().refused(1, "expired");
+    let token = token(&[]);
+    agent("cut").args(["join", &token[..token.len() - 9]]).run().refused(2, "not a whole token");
+    assert!(agent("new").args(["join", &token]).run().ok().contains("as new1"));
+    agent("second").args(["join", &token]).run().refused(1, "used");
+    assert!(!rig.path("second/agent.toml").exists());
+    assert_eq!(rig.path("new/agent_ed25519").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    agent("new").args(["ceiling", "init", "read-only", "--account", "deploy"]).run().ok();
+    let running = agent("new").arg("run").start();
+    running.wait_for("linked");
+    assert_eq!(rig.run("claude", "new1@console", "id -un").ok(), "deploy\n");
+}
