@@ -132,7 +132,7 @@ impl Question {
             grammars: grammars.clone(),
             caller: CallerLimits::default(),
             ceiling: None,
-            request: Request { account: "user".to_owned(), action, env: Default::default() },
+            request: Request { account: "user".to_owned(), action, env: Default::default(), tool: None },
             facts: HostFacts { dialect, home: policy::placeholder_home(dialect).to_owned(), ..HostFacts::default() },
         }
     }

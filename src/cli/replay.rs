@@ -59,12 +59,13 @@ fn case_of(Record { event, entry, .. }: &Record, draft: &Directory, policy: Opti
     };
     let caller = draft.caller(entry.caller.as_ref().filter(|_| first_word)?);
     let own_folders = vec![draft.home.path().to_string_lossy().into_owned()];
+    let tool = serde_json::from_value(entry.tool.clone().into()).ok();
     Some(Case {
         policy: policy.or_else(|| caller?.policy.as_ref())?.clone(),
         grammars: draft.grammars.clone(),
         caller: caller.map(|caller| caller.limits.clone()).unwrap_or_default(),
         ceiling: None,
-        request: Request { account: entry.account.clone()?, action: action_of(entry)?, env: entry.env.clone() },
+        request: Request { account: entry.account.clone()?, action: action_of(entry)?, env: entry.env.clone(), tool },
         facts: HostFacts {
             dialect: entry.dialect?,
             home: entry.home.clone()?,

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::judged::subject_of;
 use crate::directory::{Caller, Credential, Directory, Host};
-use crate::policy::{Action, Ceiling, HostFacts, Request, Stdin};
+use crate::policy::{Action, Ceiling, HostFacts, Request, Stdin, Tool};
 use crate::shell::Dialect;
 use crate::ssh::channel::{Arrived, Patience};
 use crate::ssh::refusal::Refusal;
@@ -24,6 +24,8 @@ pub struct Call {
     pub origin: Arc<Origin>,
     pub destination: Destination,
     pub action: Action,
+    /// The tool that the caller named, if that is not the action's own.
+    pub tool: Option<Tool>,
     pub env: BTreeMap<String, String>,
     pub terminal: Option<Terminal>,
     pub confirmed: bool,
@@ -63,6 +65,9 @@ pub trait Conversation: Send {
     /// Tells the caller something while it waits.
     fn say(&mut self, line: &str) -> impl Future<Output = ()> + Send;
 
+    /// Tells a caller that wants more than words that its request waits for these people.
+    fn held(&mut self, _item: &Item, _approvers: &[String]) {}
+
     /// The caller's input so far. It is not consumed, and if it is whole nothing can be added to it.
     fn input(&mut self, _patience: Patience) -> impl Future<Output = Arrived> + Send {
         async { Arrived::default() }
@@ -85,18 +90,30 @@ pub trait Hosts: Sync {
 impl Call {
     pub fn new(origin: Arc<Origin>, destination: Destination, action: Action, gone: CancellationToken) -> Call {
         let env = BTreeMap::new();
-        Call { origin, destination, action, env, terminal: None, confirmed: false, reason: None, wait: None, gone }
+        Call {
+            origin,
+            destination,
+            action,
+            tool: None,
+            env,
+            terminal: None,
+            confirmed: false,
+            reason: None,
+            wait: None,
+            gone,
+        }
     }
 
     pub(super) fn request(&self, place: &Place) -> Request {
-        Request { account: place.account.clone(), action: self.action.clone(), env: self.env.clone() }
+        Request { account: place.account.clone(), action: self.action.clone(), env: self.env.clone(), tool: self.tool }
     }
 
     /// What can be recorded before anything is decided.
     pub(super) fn entry(&self) -> Entry {
         let Destination { host, account } = self.destination.clone();
         let entry = Entry { host: Some(host), account, reason: self.reason.clone(), ..subject_of(&self.action) };
-        self.origin.signed(entry, None)
+        let tool = self.tool.map(|tool| tool.to_string()).or(entry.tool);
+        self.origin.signed(Entry { tool, ..entry }, None)
     }
 
     pub(super) fn stdin(&self) -> Option<&Stdin> {

@@ -131,6 +131,7 @@ impl Gate {
         };
         entry.approval = Some(item.id.clone());
         if item.state == State::Pending {
+            caller.held(&item, &approvers);
             let (id, asked, left) = (&item.id, approvers.join(", "), time_left(&item));
             caller
                 .say(&format!("held as request {id} for approval by {asked}, until {:.0} ({left})", item.expires))
@@ -151,6 +152,7 @@ async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
         (Some(Stdin::Unseen), _) => {}
         (Some(Stdin::Script(script)), _) => return Input::Text(script.clone()),
         (Some(_), _) | (None, Action::Terminal) => return Input::Unseen,
+        (None, Action::Use { .. }) => {}
         (None, _) => return Input::None,
     }
     let input = caller.input(INPUT_PATIENCE).await;
@@ -166,7 +168,7 @@ async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
 fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
     let Judged { caller, place, case, decision, .. } = judged;
     let who = (&caller.name, &caller.owner.name, case.policy.approval.approvers);
-    let what = (&place.host.name, &place.account, &case.request.action, &decision.plan.env, input);
+    let what = (&place.host.name, &place.account, decision.tool, &case.request.action, &decision.plan.env, input);
     Ok(digest(&[&serde_json::to_vec(&(who, what))?]))
 }
 

@@ -1,6 +1,7 @@
 //! The one path that every request takes: identify, decide, confirm or hold, record. Its only product is a `Permit`.
 
 mod call;
+mod follow_up;
 mod hold;
 mod judged;
 mod permit;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use call::{Call, Conversation, Destination, Hosts, Origin, Place};
+pub use follow_up::Opened;
 pub use hold::time_left;
 pub use judged::subject_of;
 pub use permit::{Order, Outcome, Permit, Run};
@@ -109,10 +111,7 @@ impl Gate {
         let caller = call.origin.caller_in(&directory)?;
         *entry = call.origin.signed(call.entry(), Some(&caller));
         let place = call.destination.place_for(&caller, &directory)?;
-        let Some(policy) = caller.policy.clone() else {
-            let name = &caller.name;
-            return Err(Refusal::denied(format!("{name} runs nothing in person until [people.{name}] has a `policy`")));
-        };
+        let policy = caller.policy.clone().ok_or_else(|| no_policy(&caller))?;
         // A denial needs no host, and should read the same whether or not the host is up.
         let asked = hosts.facts(&place).await;
         let mut facts = asked.clone().unwrap_or_else(|_| assumed_facts(&place));
@@ -194,6 +193,10 @@ async fn confirm(call: &Call, judged: &Judged, caller: &mut impl Conversation) -
         if call.stdin() == Some(&Stdin::Unseen) { "command" } else { "command and its input" },
         call.as_command(judged.case.facts.dialect),
     )))
+}
+
+fn no_policy(Caller { name, .. }: &Caller) -> Refusal {
+    Refusal::denied(format!("{name} runs nothing in person until [people.{name}] has a `policy`"))
 }
 
 fn assumed_facts(place: &Place) -> HostFacts {

@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use super::bounds::Terrain;
 use super::command::{self, Command};
 use super::environment::{is_dangerous, passing};
+use super::offer::{exclusion, withheld};
 use super::path::Anchor;
 use super::rule::Mode;
 use super::ruling::{At, Limits, Ruling, quoted};
+use super::shell_state::reporting;
 use super::tunnel::Endpoint;
 use super::{Action, Case, Decision, Layer, Plan, Reason, Stdin, Tool, Verdict, confinement, file_tool, transfer};
 use crate::shell::{Grammars, MAX_COMMAND_BYTES, Reading};
@@ -56,7 +58,15 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
         }
         Action::Tunnel { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, false),
         Action::Listen { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, true),
+        Action::Use { .. } => {}
     }
+    if let (Some(Tool::ShellRun), Action::Exec { command, .. }, None) = (case.request.tool, action, &plan.argv) {
+        plan.argv = reporting(command, case.facts.dialect);
+    }
+    // A copy in the background is still a copy.
+    tools.extend((case.request.tool == Some(Tool::TransferStart)).then_some(Tool::CopyBetweenHosts));
+    tools.extend(case.request.tool.filter(|named| !tools.contains(named)));
+    let excluded = |tool: Tool| exclusion(&case.policy, &case.caller, tool);
     if matches!(action, Action::Exec { .. } | Action::Script { .. } | Action::Terminal | Action::Sftp) {
         plan.env = rulings.iter().fold(case.request.env.clone(), |env, ruling| passing(&env, ruling.limits.env));
         if plan.transfer.is_some() || *action == Action::Sftp {
@@ -67,8 +77,11 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
     let opaque = rulings.iter().any(|ruling| ruling.opaque);
     let mut reasons = match action {
         // Each operation in the session is judged as a tool of its own, so one usable tool is enough.
-        Action::Sftp if FILE_TOOLS.iter().any(|tool| exclusion(case, *tool).is_none()) => Vec::new(),
-        _ => tools.iter().filter_map(|tool| exclusion(case, *tool).or_else(|| always_asked(case, *tool))).collect(),
+        Action::Sftp if FILE_TOOLS.iter().any(|tool| excluded(*tool).is_none()) => Vec::new(),
+        Action::Use { tool, .. } => {
+            Vec::from_iter(withheld(&case.policy, &case.caller, *tool).or_else(|| always_asked(case, *tool)))
+        }
+        _ => tools.iter().filter_map(|tool| excluded(*tool).or_else(|| always_asked(case, *tool))).collect(),
     };
     reasons.extend(unlisted_account(case));
     for ruling in rulings {
@@ -159,19 +172,6 @@ fn judge_endpoint(rulings: &mut [Ruling], host: &str, port: u16, listening: bool
         }
     }
     candidates.ok()?.first().map(ToString::to_string)
-}
-
-fn exclusion(case: &Case, tool: Tool) -> Option<Reason> {
-    let (layer, rule, text) = if !case.caller.scopes.contains(&tool.scope()) {
-        (Layer::Connection, "scopes", format!("`{tool}` needs the scope `{}`, which this caller lacks", tool.scope()))
-    } else if case.caller.excluded_tools.contains(&tool) {
-        (Layer::Connection, "excluded_tools", format!("`{tool}` is switched off for this caller"))
-    } else if case.policy.excluded_tools.contains(&tool) {
-        (Layer::Policy, "excluded_tools", format!("`{tool}` is switched off"))
-    } else {
-        return None;
-    };
-    Some(Reason::new(Verdict::Deny, layer, rule, text))
 }
 
 fn always_asked(case: &Case, tool: Tool) -> Option<Reason> {

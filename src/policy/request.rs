@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallerLimits, Ceiling, Policy};
+use super::{CallerLimits, Ceiling, Policy, Tool};
 use crate::shell::{Dialect, Grammars};
 
 /// Everything that a decision depends on.
@@ -27,6 +27,8 @@ pub struct Request {
     pub action: Action,
     /// The variables that the caller sent.
     pub env: BTreeMap<String, String>,
+    /// The tool that it was made under, such as `job_start`. Its settings apply on top of those of the action's own.
+    pub tool: Option<Tool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +48,8 @@ pub enum Action {
     Tunnel { host: String, port: u16 },
     /// A TCP listener on the host.
     Listen { host: String, port: u16 },
+    /// A call that starts nothing on the host, such as reading a job's output.
+    Use { tool: Tool, subject: String },
 }
 
 /// What is known of the caller's standard input.

@@ -16,6 +16,8 @@ pub struct Limits<'a> {
     /// A ceiling has none: it allows whatever it does not deny.
     pub level: Option<Level>,
     pub auto: &'a [Tool],
+    /// The tool that the request was made under.
+    pub named: Option<Tool>,
     pub shell: ShellAccess,
     pub network: bool,
     pub subprocess: bool,
@@ -58,11 +60,12 @@ pub struct At {
 }
 
 impl<'a> Limits<'a> {
-    pub fn of_policy(Case { policy, facts, .. }: &'a Case, terrain: &'a Terrain) -> Self {
+    pub fn of_policy(Case { policy, facts, request, .. }: &'a Case, terrain: &'a Terrain) -> Self {
         Self {
             layer: Layer::Policy,
             level: Some(policy.level),
             auto: &policy.approval.auto,
+            named: request.tool,
             shell: policy.shell,
             network: policy.network,
             subprocess: policy.subprocess,
@@ -82,6 +85,7 @@ impl<'a> Limits<'a> {
             layer: Layer::Ceiling,
             level: None,
             auto: &[],
+            named: None,
             shell: ceiling.shell,
             network: ceiling.network,
             subprocess: ceiling.subprocess,
@@ -138,9 +142,10 @@ impl<'a> Limits<'a> {
             Some(Level::Full) => "level = \"full\"",
             None => "no rule",
         };
+        let is_auto = self.auto.iter().any(|auto| *auto == tool || Some(*auto) == self.named);
         match (effect, self.on_write()) {
             (Effect::Read, _) => (Verdict::Allow, setting),
-            (Effect::Write, Verdict::Approve) if self.auto.contains(&tool) => (Verdict::Allow, "approval.auto"),
+            (Effect::Write, Verdict::Approve) if is_auto => (Verdict::Allow, "approval.auto"),
             (_, verdict) => (verdict, setting),
         }
     }

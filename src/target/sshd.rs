@@ -38,7 +38,9 @@ pub(super) async fn start(pools: &Pools, order: &Order) -> Result<(HostChannel, 
         (Action::Script { .. }, _) => shell.script_reader().map_or(Start::Shell, Start::Exec),
         (Action::Terminal, _) => Start::Shell,
         (Action::Sftp, _) => Start::Sftp,
-        (Action::File { .. } | Action::Listen { .. }, _) => return Err(Refusal::denied("this is not a session")),
+        (Action::File { .. } | Action::Listen { .. } | Action::Use { .. }, _) => {
+            return Err(Refusal::denied("this is not a session"));
+        }
     };
     let (channel, lease) = open_session(&pool, place).await?;
     if order.gone.is_cancelled() {

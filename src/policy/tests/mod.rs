@@ -25,7 +25,7 @@ fn under(policy: &str) -> Case {
         grammars: Arc::new(Grammars::builtin()),
         caller: CallerLimits::default(),
         ceiling: None,
-        request: Request { account: "user".to_owned(), action: Action::Terminal, env: Default::default() },
+        request: Request { account: "user".to_owned(), action: Action::Terminal, env: Default::default(), tool: None },
         facts: HostFacts { home: HOME.to_owned(), ..HostFacts::default() },
     }
 }
