@@ -15,4 +15,5 @@ mod commands;
 mod first_run;
 mod operator;
 mod rig;
+mod sandbox;
 mod sshd_hosts;

@@ -9,8 +9,6 @@ mod probe;
 mod rules;
 mod search;
 mod syscalls;
-#[cfg(test)]
-mod tests;
 
 use std::fs::Permissions;
 use std::os::fd::{AsFd, OwnedFd};

@@ -86,3 +86,20 @@ fn entries(folder: &Path, barred: &mut Vec<Trail>) -> io::Result<impl Iterator<I
     };
     Ok(entries.into_iter().flatten())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_past_the_limit_is_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["a", "b", ".env"] {
+            fs::write(folder.path().join(name), "").unwrap();
+        }
+        let search = |limit| names(&[folder.path().to_owned()], &[".env".into()], limit);
+        assert_eq!(search(3).unwrap().len(), 1);
+        let error = search(2).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("{} holds more than 2 entries", folder.path().display())), "{error}");
+    }
+}
