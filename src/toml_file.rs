@@ -1,10 +1,11 @@
 //! The one reader of the TOML files that people write.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, Visitor};
 
 use crate::text::visible;
 
@@ -41,6 +42,30 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, FileError
             None => FileError { file: name.to_owned(), line: None, cause },
         }
     })
+}
+
+/// Like serde's `try_from`, but an item of a list that fails the check gets its own line, not the list's.
+pub fn checked<'de, Raw, T, D>(deserializer: D) -> Result<T, D::Error>
+where
+    Raw: Deserialize<'de>,
+    T: TryFrom<Raw, Error = String>,
+    D: Deserializer<'de>,
+{
+    struct Check<Raw, T>(PhantomData<(Raw, T)>);
+
+    impl<'de, Raw: Deserialize<'de>, T: TryFrom<Raw, Error = String>> Visitor<'de> for Check<Raw, T> {
+        type Value = T;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("a value")
+        }
+
+        fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
+            Raw::deserialize(deserializer)?.try_into().map_err(de::Error::custom)
+        }
+    }
+
+    deserializer.deserialize_newtype_struct("Checked", Check(PhantomData))
 }
 
 impl FileError {

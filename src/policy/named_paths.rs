@@ -69,6 +69,7 @@ impl Named<'_> {
             return;
         }
         match self.path.touch {
+            Touch::Mention if self.place.has_glob() && !self.place.lost => self.judge_read(ruling, shield),
             Touch::List | Touch::Mention => {}
             Touch::Read => self.judge_read(ruling, shield),
             Touch::Write | Touch::Delete => self.judge_change(ruling, shield),

@@ -10,7 +10,7 @@ use crate::shell::Dialect;
 
 /// One entry of `files`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { path = \"/srv\", access = \"rw\" }")]
 pub struct Grant {
     #[serde(deserialize_with = "fixed")]
     pub path: PathPattern,
@@ -25,8 +25,8 @@ pub enum Access {
 }
 
 /// A path and everything beneath it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "String")]
 pub struct PathPattern {
     text: String,
     pub(super) anchor: Anchor,
@@ -68,6 +68,12 @@ impl PathPattern {
             Anchor::Root => format!("/{parts}"),
             Anchor::Anywhere => parts,
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for PathPattern {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::toml_file::checked::<String, _, _>(deserializer)
     }
 }
 

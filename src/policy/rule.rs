@@ -25,8 +25,8 @@ pub enum Mode {
 }
 
 /// One item of `rules`: a rule, or a set that stands for many.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "Written")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "Written")]
 pub struct Entry {
     set: Option<RuleSet>,
     rules: Vec<Rule>,
@@ -68,7 +68,7 @@ enum RuleSet {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a rule, such as { match = \"ls *\", action = \"allow\" }")]
 struct Written {
     r#use: Option<RuleSet>,
     r#match: Option<Pattern>,
@@ -122,6 +122,12 @@ impl RuleSet {
         };
         let commands: Commands = toml::from_str(text).map_err(|error| error.to_string())?;
         Ok(commands.rules.into_iter().flat_map(|entry| entry.rules).collect())
+    }
+}
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::toml_file::checked::<Written, _, _>(deserializer)
     }
 }
 

@@ -14,8 +14,8 @@ const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6
 const MAX_NAME_BYTES: usize = 253;
 
 /// One entry of `tunnel_targets` or `listen_addresses`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "String")]
 pub struct Target {
     text: String,
     hosts: Hosts,
@@ -114,6 +114,12 @@ impl Target {
     /// Every port of the host's own loopback.
     pub fn loopback() -> Vec<Self> {
         ["localhost:*", "127.0.0.0/8:*"].into_iter().filter_map(|text| text.to_owned().try_into().ok()).collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for Target {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::toml_file::checked::<String, _, _>(deserializer)
     }
 }
 

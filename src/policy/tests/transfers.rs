@@ -28,6 +28,7 @@ fn each_server_is_the_file_tool_that_it_acts_as() {
         ("rsync --server -slogDtpre.iLsfxCIvu", Tool::DeletePath),
         ("rsync --server -blogDtpre.iLsfxCIvu --backup-dir ../bk --partial-dir .p . rs/", Tool::WriteFile),
         ("git-upload-pack '~/repo.git'", Tool::ReadFile),
+        ("rsync --server -nlogDtprze.iLsfxCIvu --delete . rs/", Tool::ReadFile),
         ("git-upload-archive 'r'", Tool::ReadFile),
         ("git receive-pack 'r'", Tool::WriteFile),
     ] {

@@ -5,7 +5,7 @@ use crate::policy::plain::PlainWord;
 use crate::policy::{Direction, FileOperation, HostFacts, Stdin, TransferKind};
 
 /// Letters that name no path and follow no link.
-const PLAIN_LETTERS: &str = "vqbunlWHogDtUNpEAXrdcIRxSzCmOJyi8";
+const PLAIN_LETTERS: &str = "vqbulWHogDtUNpEAXrdcIRxSzCmOJyi8";
 const PLAIN_OPTIONS: &str = "server sender from0 size-only ignore-existing existing ignore-errors force partial delay-updates \
     inplace append append-verify numeric-ids safe-links munge-links use-qsort preallocate open-noatime fsync mkpath stats super \
     fake-super specials no-specials no-r no-W no-i-r no-relative list-only msgs2stderr no-msgs2stderr ignore-missing-args \
@@ -19,6 +19,7 @@ struct Options {
     sender: bool,
     secluded: bool,
     recursive: bool,
+    dry_run: bool,
     deletes: bool,
     lists_files: bool,
     follows: Option<String>,
@@ -114,14 +115,15 @@ impl Options {
     }
 
     fn letters(&mut self, word: &str) -> Option<String> {
-        // All after `e` says what the client can do, and all after `B` is a size.
-        let (letters, rest) = word.split_at(word.find(['e', 'B']).unwrap_or(word.len()));
+        // All after `e` says what the client can do, and all after `B` or `@` is a number.
+        let (letters, rest) = word.split_at(word.find(['e', 'B', '@']).unwrap_or(word.len()));
         if rest.len() == 1 || word == "-" || word == "-s" {
             return None;
         }
         for letter in letters.chars().skip(1) {
             match letter {
                 's' => self.secluded = true,
+                'n' => self.dry_run = true,
                 'L' | 'k' | 'K' => self.follows = Some(format!("-{letter}")),
                 _ if PLAIN_LETTERS.contains(letter) => self.recursive |= matches!(letter, 'r' | 'd'),
                 _ => return None,
@@ -178,6 +180,9 @@ impl Options {
         let each =
             |path| operations.into_iter().flatten().map(move |operation| Root::new(operation, path, deep, facts));
         let mut roots: Vec<Root> = paths.iter().flat_map(each).collect();
+        for root in roots.iter_mut().filter(|_| self.dry_run) {
+            (root.operation, root.sends_files) = (FileOperation::Read, self.sender);
+        }
         roots.extend(
             self.others.iter().map(|(operation, path)| Root { deep: false, ..Root::fixed(*operation, path, facts) }),
         );
