@@ -106,8 +106,7 @@ impl Link {
         let cut_unless_welcomed = socket.switch().cut_on_drop();
         let (sender, mut events) = mpsc::unbounded_channel();
         let config = machine.ssh.clone();
-        let served = Served { machine, join_secret, events: sender, channels: 0 };
-        tokio::spawn(server::serve(config, socket, Pinned { gateway_keys, served }));
+        tokio::spawn(server::serve(config, socket, Pinned { gateway_keys, machine, join_secret, events: sender }));
         match timeout(GREETING_DEADLINE, events.recv()).await {
             Ok(Some(Event::Welcome(Ok(host)))) => {
                 cut_unless_welcomed.disarm();
@@ -122,7 +121,9 @@ impl Link {
 
 struct Pinned {
     gateway_keys: Vec<Key>,
-    served: Served,
+    machine: Arc<Machine>,
+    join_secret: Option<String>,
+    events: mpsc::UnboundedSender<Event>,
 }
 
 impl Door for Pinned {
@@ -131,19 +132,24 @@ impl Door for Pinned {
     fn may_try(&self, key: &Key) -> bool {
         let pinned = self.gateway_keys.contains(key);
         if !pinned {
-            self.served.tell(Event::StrangeKey(key.clone()));
+            // If this fails, the attempt has been given up.
+            let _ = self.events.send(Event::StrangeKey(key.clone()));
         }
         pinned
     }
 
     fn admit(&mut self, _: &str, proof: Proof<'_>) -> Option<Served> {
-        matches!(proof, Proof::Key(key) if self.gateway_keys.contains(&key)).then(|| self.served.clone())
+        let Proof::Key(gateway_key) = proof else { return None };
+        let (machine, join_secret, events) = (self.machine.clone(), self.join_secret.clone(), self.events.clone());
+        let pinned = self.gateway_keys.contains(&gateway_key);
+        pinned.then_some(Served { machine, gateway_key, join_secret, events, channels: 0 })
     }
 }
 
 #[derive(Clone)]
 struct Served {
     machine: Arc<Machine>,
+    gateway_key: Key,
     join_secret: Option<String>,
     events: mpsc::UnboundedSender<Event>,
     channels: u32,
@@ -179,13 +185,21 @@ impl Served {
         if !matches!(&session.start, Start::Subsystem(name) if name == SUBSYSTEM) {
             return Err(Refusal::unavailable(format!("this agent speaks only {SUBSYSTEM}")));
         }
-        let answer = match link::receive(&mut session.input, MAX_ORDER_BYTES).await.map_err(unreadable)? {
+        let order = link::receive(&mut session.input, MAX_ORDER_BYTES).await.map_err(unreadable)?;
+        if !matches!(order, Order::Hello | Order::Relink) {
+            self.check_still_pinned()?;
+        }
+        let answer = match order {
             Order::Hello => {
                 let _ = session.output.reply(Ok(Answer::Hello { join_secret: self.join_secret.clone() })).await;
                 self.tell(Event::Welcome(
                     link::receive(&mut session.input, MAX_ORDER_BYTES).await.map_err(unreadable)?,
                 ));
                 return Ok(None);
+            }
+            Order::Relink => {
+                self.tell(Event::Worn);
+                Answer::Started
             }
             Order::Facts { account } => Answer::Facts(self.machine.facts(&account).await?),
             Order::Ceiling => Answer::Ceiling(self.machine.ceiling()?),
@@ -207,6 +221,19 @@ impl Served {
         };
         let _ = session.output.reply(Ok(answer)).await;
         Ok(None)
+    }
+
+    /// Taking a key out of agent.toml stops a link that is already up. An embedded agent has no such file.
+    fn check_still_pinned(&self) -> Result<(), Refusal> {
+        let folder = &self.machine.folder;
+        let cause = match folder.settings_path().exists().then(|| folder.settings()) {
+            Some(Err(error)) => error.to_string(),
+            Some(Ok(settings)) if !settings.gateway_key.contains(&self.gateway_key) => {
+                "agent.toml no longer lists the gateway's key".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::unavailable(format!("the host's agent takes no requests: {cause}")))
     }
 
     fn tell(&self, event: Event) {

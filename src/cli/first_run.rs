@@ -1,13 +1,15 @@
 //! Setting up an empty home, so that there is something to try at once. Nothing outside the home is touched.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
+use super::ssh_config::{Entrance, GATEWAY, path_word};
 use super::{Failure, callers, edit};
 use crate::agent::account::Account;
 use crate::agent::{Folder, ReadyCeiling, sandbox};
-use crate::directory::{Home, Name};
+use crate::directory::{Directory, Home, Name};
+use crate::ssh::address::Address;
 use crate::ssh::keys::{Key, load_or_create};
 use crate::store::Store;
 
@@ -55,7 +57,7 @@ policy = "supervised"
             "\n# This machine. Its ceiling is agents/{HOST}/ceiling.toml.\n[hosts.{HOST}]\nagent = \"embedded\"\nuser = {user}\n"
         );
     }
-    let ssh = write_ssh_config(home, listen, &client_key, &owner_key)?;
+    let ssh = write_ssh_config(&Directory::parse(home, &config)?, &client_key, &owner_key)?;
     let authenticator = callers::enrol(home, store, owner.to_owned()).await?;
     // Last, so that a set-up that was cut short is done again.
     edit::write(home, &config)?;
@@ -83,26 +85,14 @@ policy = "supervised"
 }
 
 /// Returns the start of an ssh command that uses it.
-fn write_ssh_config(home: &Home, listen: SocketAddr, client_key: &Path, owner_key: &Path) -> io::Result<String> {
-    let (config, known_hosts) = (home.path().join("ssh_config"), home.path().join("known_hosts"));
-    let address: IpAddr = if listen.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
-    let port = listen.port();
-    let [client_key, owner_key, known] = [client_key, owner_key, &known_hosts].map(ssh_config_path);
-    std::fs::write(
-        &known_hosts,
-        format!("@cert-authority {address},[{address}]:{port} {}\n", Key::from(&home.keys()?.authority)),
-    )?;
-    let text = format!(
-        "Host gatehouse\n    IdentityFile {client_key}\n\
-         Host gatehouse-owner\n    IdentityFile {owner_key}\n    User console\n\
-         Host gatehouse gatehouse-owner\n    HostName {address}\n    Port {port}\n    IdentitiesOnly yes\n    UserKnownHostsFile {known}\n"
-    );
-    std::fs::write(&config, text)?;
+fn write_ssh_config(directory: &Directory, client_key: &Path, owner_key: &Path) -> io::Result<String> {
+    let [config, known_hosts] = ["ssh_config", "known_hosts"].map(|name| directory.home.path().join(name));
+    let anywhere = directory.listen.ip().is_unspecified();
+    let entrance = Entrance::new(directory, anywhere.then(|| Address::new("127.0.0.1", directory.listen.port())));
+    std::fs::write(&known_hosts, entrance.authority_line([]) + "\n")?;
+    let [client, owner] = [entrance.stanza(GATEWAY, client_key), entrance.stanza("gatehouse-owner", owner_key)];
+    std::fs::write(&config, format!("UserKnownHostsFile {}\n{client}{owner}", path_word(&known_hosts)))?;
     Ok(format!("ssh -F {}", quoted(&config)))
-}
-
-fn ssh_config_path(path: &Path) -> String {
-    format!("\"{}\"", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
 fn quoted(path: &Path) -> String {

@@ -83,8 +83,8 @@ async fn add(home: &Home, Add { name, address, user, dialect, via, host_key, yes
         None => fetch_host_key(&address, through, &directory.keys).await?,
     };
     writeln!(out, "The host key of {address} is {}", key.fingerprint())?;
-    let question = "Is that what `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` shows on the host? [y/N]";
-    if asking && !matches!(ask(question)?.to_lowercase().as_str(), "y" | "yes") {
+    let question = "Is that what `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` shows on the host?";
+    if asking && !agrees(question)? {
         return Err(Failure::Other("nothing was added; to add it without asking, give --host-key or --yes".to_owned()));
     }
     let entry = Entry::default().text("address", Some(&address)).text("user", Some(&user)).list("host_keys", [key]);
@@ -151,6 +151,10 @@ async fn token(home: &Home, Token { name, user, gateway, expires }: Token) -> Re
     let mut out = io::stdout();
     writeln!(out, "On {name}, run this before {until:.0}. It works once, and calls {}.\n", token.gateway)?;
     Ok(writeln!(out, "gatehouse-agent join {}", token.encode()?)?)
+}
+
+pub(super) fn agrees(question: &str) -> io::Result<bool> {
+    Ok(matches!(ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(), "y" | "yes"))
 }
 
 fn ask(question: &str) -> io::Result<String> {

@@ -6,9 +6,11 @@ mod check;
 mod edit;
 mod first_run;
 mod hosts;
+mod import;
 mod replay;
 mod running;
 mod serve;
+mod ssh_config;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -42,6 +44,10 @@ enum Command {
     /// Add and test hosts
     #[command(subcommand)]
     Host(hosts::Command),
+    /// Add hosts from your own ssh_config and known_hosts
+    Import(import::Arguments),
+    /// Print the ssh_config and known_hosts lines that a caller needs
+    SshConfig(ssh_config::Arguments),
     /// Add people
     #[command(subcommand)]
     Person(callers::PersonCommand),
@@ -97,6 +103,8 @@ fn run(Arguments { home, command }: Arguments) -> Outcome {
             Command::Serve(arguments) => serve::run(home()?, arguments).await,
             Command::Check(arguments) => check::run(home(), arguments).await,
             Command::Host(command) => hosts::run(&home()?, command).await,
+            Command::Import(arguments) => import::run(&home()?, arguments).await,
+            Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments),
             Command::Person(command) => callers::person(&home()?, command).await,
             Command::Client(command) => callers::client(&home()?, command).await,
             Command::Totp { person } => callers::totp(&home()?, person).await,

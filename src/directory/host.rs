@@ -67,6 +67,16 @@ impl Host {
         }
     }
 
+    /// The sshd itself, then each that it is dialled through.
+    pub fn route(&self) -> impl Iterator<Item = &Sshd> {
+        std::iter::successors(self.sshd(), |sshd| sshd.via.as_ref()?.sshd())
+    }
+
+    /// What tells one sshd from another, since private addresses repeat behind different jump hosts.
+    pub fn machine(&self) -> Vec<Address> {
+        self.route().map(|sshd| sshd.address.clone()).collect()
+    }
+
     /// Its name, its aliases and the name or address that it is dialled at.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let dialled = self.sshd().map(|sshd| &sshd.address.host);

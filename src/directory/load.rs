@@ -19,7 +19,7 @@ use crate::toml_file::{self, FileError};
 
 pub const DEFAULT_POLICY: &str = "supervised";
 /// The most hosts that a dial passes through.
-const MAX_HOPS: usize = 8;
+pub const MAX_HOPS: usize = 8;
 
 /// A place in gatehouse.toml, and what is wrong there.
 struct Mistake(Range<usize>, String);

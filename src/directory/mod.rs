@@ -17,7 +17,7 @@ pub use caller::{Caller, Credential, Person, Role};
 pub use file::Name;
 pub use home::Home;
 pub use host::{AgentKey, Host, Login, Reach, Sshd};
-pub use load::DEFAULT_POLICY;
+pub use load::{DEFAULT_POLICY, MAX_HOPS};
 
 use crate::policy::{Policy, Tool};
 use crate::shell::Grammars;

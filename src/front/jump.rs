@@ -1,12 +1,14 @@
 //! ProxyJump and `-W`. The inner SSH session ends here too, so every request in it passes the gate.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use russh::server::Config;
 use tokio::sync::Semaphore;
 
-use super::Line;
 use super::visit::HostVisit;
-use crate::directory::Host;
+use super::{Gateway, Line};
+use crate::directory::{Caller, Host};
 use crate::gate::{Destination, subject_of};
 use crate::policy::Action;
 use crate::ssh::address::Address;
@@ -32,49 +34,56 @@ impl Default for Jumps {
 
 pub(super) async fn serve(line: Line, jumps: Jumps, tunnel: Tunnel) {
     let Tunnel { host, port, input, output, opening } = tunnel;
-    let (gateway, to) = (line.gateway.clone(), Address::new(&host, port));
-    let found = find(&line, &to).and_then(|host| {
-        let turn = jumps.0.try_acquire_owned();
-        let turn =
-            turn.map_err(|_| Refusal::unavailable(format!("a connection may have {MAX_JUMPS} jumps at once")))?;
-        let mut names: Vec<String> = host.names().map(str::to_ascii_lowercase).collect();
-        names.sort();
-        names.dedup();
-        let config =
-            gateway.identities.config(&gateway.gate.directory(), &names.iter().map(String::as_str).collect::<Vec<_>>());
-        Ok((host, turn, config.map_err(|error| Refusal::unavailable(error.to_string()))?))
+    let found = InnerDoor::find(&line, &Address::new(&host, port)).and_then(|door| {
+        let too_many = |_| Refusal::unavailable(format!("a connection may have {MAX_JUMPS} jumps at once"));
+        Ok((jumps.0.try_acquire_owned().map_err(too_many)?, door.config()?, door))
     });
-    let (host, _turn, config) = match found {
+    let (_turn, config, door) = match found {
         Ok(found) => found,
         Err(refusal) => {
             let entry = subject_of(&Action::Tunnel { host, port });
-            return opening.refuse(&gateway.gate.turn_away(&line.origin, entry, refusal).await).await;
+            return opening.refuse(&Box::pin(line.gateway.gate.turn_away(&line.origin, entry, refusal)).await).await;
         }
     };
     opening.accept().await;
     let socket = Socket::new(tokio::io::join(input, output.writer()));
     let switch = socket.switch();
-    let inner = Box::pin(server::serve(config, socket, InnerDoor { line, host: host.name.clone() }));
+    let inner = Box::pin(server::serve(config, socket, door));
     output.gone().run_until_cancelled(async { tokio::join!(inner, expect_login(&switch)) }).await;
     // If this fails, the caller has closed it.
     let _ = output.close().await;
 }
 
-fn find(line: &Line, to: &Address) -> Result<Arc<Host>, Refusal> {
-    let (caller, directory) = (line.gateway.gate.identify(&line.origin)?, line.gateway.gate.directory());
-    match directory.jump_hosts(&caller, to).as_slice() {
-        [] => Err(Refusal::denied(format!("{to} is no host that {} may reach", caller.name))),
-        [first, _, ..] if !first.name.eq_ignore_ascii_case(&to.host) => {
-            Err(Refusal::denied(format!("{to} is the address of several hosts; jump to one of them by its name")))
-        }
-        [host, ..] => Ok(Arc::clone(host)),
-    }
-}
-
 /// The outer login says who calls, so the inner one needs no proof. Its user name only asks for an account.
 struct InnerDoor {
     line: Line,
-    host: String,
+    caller: Arc<Caller>,
+    /// One machine may be declared once for each of its accounts. The likeliest comes first.
+    hosts: Vec<Arc<Host>>,
+}
+
+impl InnerDoor {
+    fn find(line: &Line, to: &Address) -> Result<InnerDoor, Refusal> {
+        let (caller, directory) = (line.gateway.gate.identify(&line.origin)?, line.gateway.gate.directory());
+        let found = directory.jump_hosts(&caller, to);
+        let Some(&first) = found.first() else {
+            return Err(Refusal::denied(format!("{to} is no host that {} may reach", caller.name)));
+        };
+        let is_same = |host: &Arc<Host>| host == first || host.sshd().is_some() && host.machine() == first.machine();
+        let (hosts, others): (Vec<_>, Vec<_>) = found.into_iter().cloned().partition(is_same);
+        if !others.is_empty() && !first.name.eq_ignore_ascii_case(&to.host) {
+            return Err(Refusal::denied(format!("{to} stands for several machines; jump to one by its name")));
+        }
+        Ok(InnerDoor { line: line.clone(), caller, hosts })
+    }
+
+    /// The certificate has every name of the machine, since the client does not say which one it will check.
+    fn config(&self) -> Result<Arc<Config>, Refusal> {
+        let names: BTreeSet<_> = self.hosts.iter().flat_map(|host| host.names()).map(str::to_ascii_lowercase).collect();
+        let Gateway { gate, identities, .. } = &*self.line.gateway;
+        let config = identities.config(&gate.directory(), &Vec::from_iter(names.iter().map(String::as_str)));
+        config.map_err(|error| Refusal::unavailable(error.to_string()))
+    }
 }
 
 impl Door for InnerDoor {
@@ -85,7 +94,10 @@ impl Door for InnerDoor {
     }
 
     fn admit(&mut self, user: &str, _: Proof<'_>) -> Option<HostVisit> {
-        let destination = Destination { host: self.host.clone(), account: Some(user.to_owned()) };
+        let has_account = |host: &&Arc<Host>| self.caller.accounts_on(host).any(|account| account == user);
+        // If none has, the gate will say so to each request.
+        let host = self.hosts.iter().find(has_account).or(self.hosts.first())?;
+        let destination = Destination { host: host.name.clone(), account: Some(user.to_owned()) };
         Some(HostVisit::new(Line { destination, ..self.line.clone() }))
     }
 }

@@ -12,6 +12,8 @@ use crate::directory::Home;
 use crate::ssh::session::Terminal;
 
 const MAX_RECORDING_BYTES: usize = 32 << 20;
+/// For a client that has no terminal of its own to take a size from. Players refuse a size of zero.
+const USUAL_SIZE: (u32, u32) = (80, 24);
 /// A replay skips the rest of a longer pause.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -33,8 +35,8 @@ impl Recording {
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(home.recording(run)?)?;
         let header = json!({
             "version": 2,
-            "width": terminal.columns,
-            "height": terminal.rows,
+            "width": if terminal.columns == 0 { USUAL_SIZE.0 } else { terminal.columns },
+            "height": if terminal.rows == 0 { USUAL_SIZE.1 } else { terminal.rows },
             "timestamp": jiff::Timestamp::now().as_second(),
             "env": { "TERM": terminal.term },
         });

@@ -85,7 +85,9 @@ impl Service for Visit {
     async fn listen(&mut self, host: &str, port: u16, connection: &Connection) -> Option<u16> {
         match self {
             Visit::Host(visit) => visit.listen(host, port, connection).await,
-            Visit::Console(line, _) => tunnel::refuse_listen(line, host, port).await,
+            Visit::Console(line, _) => {
+                tunnel::refuse_listen(line, host, port, "-R needs a host as the user name").await
+            }
         }
     }
 
@@ -93,6 +95,13 @@ impl Service for Visit {
         match self {
             Visit::Host(visit) => visit.stop_listening(host, port),
             Visit::Console(..) => false,
+        }
+    }
+
+    async fn socket_refused(&mut self, path: &str) {
+        match self {
+            Visit::Host(visit) => visit.socket_refused(path).await,
+            Visit::Console(line, _) => tunnel::refuse_socket(line, path).await,
         }
     }
 }

@@ -8,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::Line;
 use super::relay::{CARRIES_SSH, Caller, Kind, relay};
 use crate::gate::{Call, Conversation, Outcome, subject_of};
-use crate::policy::Action;
+use crate::policy::{Action, Tool};
 use crate::ssh::refusal::Refusal;
 use crate::ssh::server::Connection;
 use crate::ssh::session::Tunnel;
 use crate::ssh::settings::MAX_CHANNELS;
+use crate::store::audit::Entry;
 use crate::target::{Incoming, Listening};
 
 /// A tunnel has no stderr to be told anything on.
@@ -55,11 +56,20 @@ pub(super) async fn listen(
     Some(port)
 }
 
-/// The gateway itself listens for nobody.
-pub(super) async fn refuse_listen(line: &Line, host: &str, port: u16) -> Option<u16> {
-    let entry = subject_of(&Action::Listen { host: host.to_owned(), port });
-    line.gateway.gate.turn_away(&line.origin, entry, Refusal::denied("-R needs a host as the user name")).await;
+pub(super) async fn refuse_listen(line: &Line, host: &str, port: u16, cause: &str) -> Option<u16> {
+    turn_away(line, subject_of(&Action::Listen { host: host.to_owned(), port }), cause).await;
     None
+}
+
+pub(super) async fn refuse_socket(line: &Line, path: &str) {
+    let entry = Entry { tool: Some(Tool::TunnelOpen.to_string()), target: Some(path.to_owned()), ..Entry::default() };
+    turn_away(line, entry, "Unix sockets are not forwarded").await;
+}
+
+/// SSH has no way to give the caller the cause, so only the audit log has it.
+async fn turn_away(line: &Line, entry: Entry, cause: &str) {
+    let entry = Entry { host: Some(line.destination.host.clone()), ..entry };
+    Box::pin(line.gateway.gate.turn_away(&line.origin, entry, Refusal::denied(cause))).await;
 }
 
 async fn pass_on(mut listening: Listening, host: String, connection: Connection, stop: CancellationToken) {

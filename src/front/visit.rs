@@ -33,7 +33,8 @@ impl Service for HostVisit {
 
     async fn listen(&mut self, host: &str, port: u16, connection: &Connection) -> Option<u16> {
         if self.listeners.len() >= MAX_LISTENERS {
-            return None;
+            let cause = format!("a connection may have {MAX_LISTENERS} listeners at once");
+            return tunnel::refuse_listen(&self.line, host, port, &cause).await;
         }
         let stop = CancellationToken::new();
         let bound = Box::pin(tunnel::listen(&self.line, host, port, connection.clone(), stop.clone())).await?;
@@ -43,5 +44,9 @@ impl Service for HostVisit {
 
     fn stop_listening(&mut self, host: &str, port: u16) -> bool {
         self.listeners.remove(&(host.to_owned(), port)).is_some()
+    }
+
+    async fn socket_refused(&mut self, path: &str) {
+        tunnel::refuse_socket(&self.line, path).await;
     }
 }

@@ -27,6 +27,8 @@ const TOKEN_PREFIX: &str = "gatehouse-join-";
 pub enum Order {
     /// Opens every link. The gateway follows the agent's answer with a `Welcome`.
     Hello,
+    /// The gateway has a new key, and wants a link that is made with it. This one serves until then.
+    Relink,
     Facts {
         account: String,
     },

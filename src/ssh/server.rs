@@ -60,6 +60,11 @@ pub trait Service: Send + 'static {
     fn stop_listening(&mut self, _host: &str, _port: u16) -> bool {
         false
     }
+
+    /// A forward to or from this Unix socket is being refused.
+    fn socket_refused(&mut self, _path: &str) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 }
 
 /// Serves one connection to its end. Dropping the future ends the connection.
@@ -299,6 +304,22 @@ impl<D: Door> server::Handler for Handler<D> {
         let (input, output) = self.connection(session).split(channel, registration, false);
         self.service()?.tunnel(Tunnel { host: host.to_owned(), port, input, output, opening: Opening(reply) });
         Ok(())
+    }
+
+    async fn channel_open_direct_streamlocal(
+        &mut self,
+        _: Channel<Msg>,
+        path: &str,
+        _refused_when_dropped: ChannelOpenHandle,
+        _: &mut server::Session,
+    ) -> Result<(), Error> {
+        self.service()?.socket_refused(path).await;
+        Ok(())
+    }
+
+    async fn streamlocal_forward(&mut self, path: &str, _: &mut server::Session) -> Result<bool, Error> {
+        self.service()?.socket_refused(path).await;
+        Ok(false)
     }
 
     async fn tcpip_forward(

@@ -1,7 +1,7 @@
 //! The links of the agents that have called home.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -84,7 +84,9 @@ impl Agents {
     }
 
     pub async fn welcome(&self, socket: Socket, from: &str, embedded: Option<&str>) {
-        let (host, link) = match self.greet(socket, embedded).await {
+        let directory = self.current.borrow().clone();
+        let key = Key::from(&*directory.keys.client);
+        let (host, link) = match self.greet(directory, socket, embedded).await {
             Ok(greeted) => greeted,
             Err(cause) => {
                 return tracing::warn!(from, cause = %crate::text::visible(&cause), "an agent was turned away");
@@ -97,7 +99,10 @@ impl Agents {
         let link = Arc::new(link);
         let ours = Arc::downgrade(&link);
         self.links.send_modify(|links| drop(links.insert(host.clone(), link)));
-        switch.closed().await;
+        tokio::select! {
+            () = switch.closed() => {}
+            () = self.relink_when_replaced(&key, &ours, &host) => switch.closed().await,
+        }
         self.links.send_if_modified(|links| {
             let current = links.get(&host).is_some_and(|link| Arc::as_ptr(link) == ours.as_ptr());
             if current {
@@ -108,8 +113,20 @@ impl Agents {
         });
     }
 
-    async fn greet(&self, socket: Socket, embedded: Option<&str>) -> Result<(String, Link), String> {
-        let directory = self.current.borrow().clone();
+    async fn relink_when_replaced(&self, key: &Key, link: &Weak<Link>, host: &str) {
+        let replaced = self.current.clone().wait_for(|now| Key::from(&*now.keys.client) != *key).await.is_ok();
+        if let (true, Some(link)) = (replaced, link.upgrade()) {
+            // If this fails, the link has ended, and the agent makes a new one anyway.
+            let _ = ask(&link.upstream, host, &Order::Relink).await;
+        }
+    }
+
+    async fn greet(
+        &self,
+        directory: Arc<Directory>,
+        socket: Socket,
+        embedded: Option<&str>,
+    ) -> Result<(String, Link), String> {
         let mut upstream = Upstream::handshake(socket, Trust::Any).await.map_err(|_| "the SSH handshake failed")?;
         if !upstream.log_in("gatehouse", &directory.keys.client, None).await.map_err(|error| error.to_string())? {
             upstream.hang_up().await;

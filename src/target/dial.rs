@@ -1,8 +1,12 @@
 //! Dialling an sshd and logging in, with a message of its own for each way that can fail.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use russh::keys::ssh_key::certificate::CertType;
+use tokio::sync::Semaphore;
 
 use super::upstream::{HandshakeError, Trust, Upstream};
 use super::{DEADLINE, unreachable};
@@ -16,6 +20,19 @@ use crate::ssh::socket::Socket;
 /// A certificate only has to last until the login is over.
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(300);
 
+/// sshd starts to drop connections once 10 have not logged in, and others may be dialling too.
+const MAX_DIALS: usize = 6;
+
+/// The turns to log in at each machine, shared by all the hosts that are that machine or lie behind it.
+#[derive(Default)]
+pub(super) struct Turns(Mutex<HashMap<Vec<Address>, Arc<Semaphore>>>);
+
+impl Turns {
+    pub fn at(&self, host: &Host) -> Arc<Semaphore> {
+        self.0.lock().entry(host.machine()).or_insert_with(|| Arc::new(Semaphore::new(MAX_DIALS))).clone()
+    }
+}
+
 pub(super) struct DialError {
     pub refusal: Refusal,
     /// The host answered, and would count another try against the gateway's address.
@@ -28,10 +45,11 @@ impl From<Refusal> for DialError {
     }
 }
 
-pub(super) async fn dial(place: &Place, keys: &GatewayKeys) -> Result<Upstream, DialError> {
+/// The caller holds a turn at the host itself.
+pub(super) async fn dial(place: &Place, keys: &GatewayKeys, turns: &Turns) -> Result<Upstream, DialError> {
     let Place { host, account, caller } = place;
     let sshd = host.sshd().ok_or_else(|| unreachable(&host.name, "it has no address"))?;
-    let (socket, through) = connect(&host.name, &sshd.address, sshd.via.as_ref(), caller, keys).await?;
+    let (socket, through) = connect(&host.name, &sshd.address, sshd.via.as_ref(), caller, keys, turns).await?;
     let (pinned, authorities) = (sshd.host_keys.clone(), sshd.host_authorities.clone());
     let trust = Trust::Pinned { keys: pinned, authorities, names: host.names().map(str::to_owned).collect() };
     let mut upstream =
@@ -51,14 +69,10 @@ pub(super) async fn dial(place: &Place, keys: &GatewayKeys) -> Result<Upstream, 
 }
 
 /// The key that an sshd shows, for a person to check before it is pinned.
-pub async fn fetch_host_key(
-    address: &Address,
-    via: Option<&std::sync::Arc<Host>>,
-    keys: &GatewayKeys,
-) -> Result<Key, Refusal> {
+pub async fn fetch_host_key(address: &Address, via: Option<&Arc<Host>>, keys: &GatewayKeys) -> Result<Key, Refusal> {
     let name = address.to_string();
     let fetch = async {
-        let (socket, _through) = connect(&name, address, via, "operator", keys).await?;
+        let (socket, _through) = connect(&name, address, via, "operator", keys, &Turns::default()).await?;
         let upstream =
             Upstream::handshake(socket, Trust::Any).await.map_err(|error| handshake_failure(&name, error))?;
         upstream.hang_up().await;
@@ -71,9 +85,10 @@ pub async fn fetch_host_key(
 async fn connect(
     name: &str,
     address: &Address,
-    via: Option<&std::sync::Arc<Host>>,
+    via: Option<&Arc<Host>>,
     caller: &str,
     keys: &GatewayKeys,
+    turns: &Turns,
 ) -> Result<(Socket, Option<Box<Upstream>>), DialError> {
     let Some(via) = via else {
         let socket = address.connect().await.and_then(Socket::tcp);
@@ -83,7 +98,9 @@ async fn connect(
         ));
     };
     let hop = Place { host: via.clone(), account: via.user.clone(), caller: caller.to_owned() };
-    let through = Box::pin(dial(&hop, keys)).await?;
+    let turn = turns.at(via).acquire_owned().await;
+    let through = Box::pin(dial(&hop, keys, turns)).await?;
+    drop(turn);
     let channel = through.handle.channel_open_direct_tcpip(&address.host, address.port.into(), "127.0.0.1", 0).await;
     let channel =
         channel.map_err(|error| unreachable(name, format!("{} did not connect to {address}: {error}", via.name)))?;

@@ -5,18 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OnceCell, Semaphore};
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 
 use super::command_line::Shell;
-use super::dial::{DialError, dial};
+use super::dial::{DialError, Turns, dial};
 use super::upstream::Upstream;
 use crate::directory::{Current, Host, Login};
 use crate::gate::Place;
+use crate::ssh::keys::Key;
 use crate::ssh::refusal::Refusal;
 
-/// sshd starts to drop connections once 10 have not logged in, and others may be dialling too.
-const MAX_DIALS: usize = 6;
 const MAX_IDLE: usize = 16;
 /// A login is checked once, so this is how long a key or account that was removed on the host can go on being used.
 const MAX_AGE: Duration = Duration::from_secs(600);
@@ -26,12 +25,14 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 
 pub(super) struct Pools {
     current: Current,
+    turns: Arc<Turns>,
     by_host: Mutex<HashMap<String, HostPools>>,
 }
 
 struct HostPools {
     host: Arc<Host>,
-    dials: Arc<Semaphore>,
+    /// The gateway's client and CA keys. A login made with one that has been replaced is not used again.
+    keys: [Key; 2],
     /// By account and, where a certificate names the caller, by caller.
     pools: HashMap<(String, Option<String>), Arc<Pool>>,
 }
@@ -41,7 +42,7 @@ pub(super) struct Pool {
     pub login: OnceCell<(Shell, String)>,
     current: Current,
     born: Instant,
-    dials: Arc<Semaphore>,
+    turns: Arc<Turns>,
     idle: Mutex<Vec<Upstream>>,
     returned: Notify,
     back_off: Mutex<Option<BackOff>>,
@@ -63,25 +64,26 @@ pub(super) struct Lease {
 
 impl Pools {
     pub fn new(current: Current) -> Pools {
-        Pools { current, by_host: Mutex::default() }
+        Pools { current, turns: Arc::default(), by_host: Mutex::default() }
     }
 
     pub fn pool(&self, place: &Place) -> Arc<Pool> {
         let Place { host, account, caller } = place;
-        let fresh =
-            || HostPools { host: host.clone(), dials: Arc::new(Semaphore::new(MAX_DIALS)), pools: HashMap::new() };
+        let directory = self.current.borrow().clone();
+        let keys = [&*directory.keys.client, &directory.keys.authority].map(Key::from);
+        let fresh = || HostPools { host: host.clone(), keys: keys.clone(), pools: HashMap::new() };
         let mut by_host = self.by_host.lock();
         let of_host = by_host.entry(host.name.clone()).or_insert_with(fresh);
-        if of_host.host != *host {
+        if of_host.host != *host || of_host.keys != keys {
             *of_host = fresh();
         }
-        let named = host.sshd().is_some_and(|sshd| sshd.login == Login::Certificate).then(|| caller.clone());
+        let named = host.route().any(|sshd| sshd.login == Login::Certificate).then(|| caller.clone());
         let pool = of_host.pools.entry((account.clone(), named)).or_insert_with(|| {
             Arc::new(Pool {
                 login: OnceCell::new(),
                 current: self.current.clone(),
                 born: Instant::now(),
-                dials: of_host.dials.clone(),
+                turns: self.turns.clone(),
                 idle: Mutex::default(),
                 returned: Notify::new(),
                 back_off: Mutex::default(),
@@ -110,7 +112,7 @@ impl Pool {
             }
             let turn = tokio::select! {
                 biased;
-                turn = self.dials.clone().acquire_owned() => turn,
+                turn = self.turns.at(&place.host).acquire_owned() => turn,
                 () = self.returned.notified() => continue,
             };
             // In a task, so that a dial that is overtaken still ends in the pool, and is never cut off half way.
@@ -152,7 +154,7 @@ impl Pool {
             return Err(refusal.clone().then(format!("The gateway will try it again in {} s.", left.as_secs() + 1)));
         }
         let directory = self.current.borrow().clone();
-        let dialled = dial(place, &directory.keys).await;
+        let dialled = dial(place, &directory.keys, &self.turns).await;
         let mut back_off = self.back_off.lock();
         match dialled {
             Ok(upstream) => {
