@@ -13,6 +13,7 @@ mod approvals;
 mod check;
 mod commands;
 mod first_run;
+mod mcp;
 mod operator;
 mod rig;
 mod sandbox;

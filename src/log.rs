@@ -8,7 +8,9 @@ use tracing_subscriber::EnvFilter;
 const USUAL_LEVELS: &str = "info,russh=off";
 
 pub fn start() {
-    let filter = EnvFilter::try_from_env("GATEHOUSE_LOG").unwrap_or_else(|_| EnvFilter::new(USUAL_LEVELS));
+    let levels = std::env::var("GATEHOUSE_LOG").unwrap_or_else(|_| USUAL_LEVELS.to_owned());
+    // rmcp would log whole calls and results.
+    let filter = EnvFilter::new(format!("{levels},rmcp=off"));
     let colour = std::io::stderr().is_terminal();
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -1,4 +1,4 @@
-//! Makes other people's text safe to show.
+//! Makes other people's text safe to show, or to hand to a shell.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -25,6 +25,11 @@ pub fn visible(text: &str) -> Cow<'_, str> {
         previous = character;
     }
     Cow::Owned(shown)
+}
+
+/// One word for a shell. Always quoted: which bare words are special differs between shells, as `=cmd` and `{a,b}` do.
+pub fn single_quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// Unicode's controls, spaces other than U+0020 and default-ignorable characters, and the escape's own bracket.

@@ -1,6 +1,7 @@
 //! A gateway, a real sshd (host `web1`) and an agent (host `db1`) on one pretend machine.
 
 mod machine;
+mod mcp;
 mod process;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 pub use machine::{AGENT, GATEHOUSE, Machine};
+pub use mcp::{Mcp, host_text};
 pub use process::{Process, Ran, Start, until};
 
 pub const SSHD_PORT: u16 = 2200;

@@ -37,6 +37,12 @@ pub(super) struct Arguments {
 enum Part {
     SshConfig,
     KnownHosts,
+    /// The command that adds the MCP server to Claude Code
+    ClaudeCode,
+    /// The same for Codex
+    Codex,
+    /// The MCP server in the JSON that most other clients take
+    McpServers,
 }
 
 /// The gateway as its callers find it.
@@ -53,7 +59,8 @@ pub(super) fn run(home: &Home, Arguments { name, identity, gateway, only }: Argu
     let entrance = Entrance::new(&directory, gateway);
 
     let mut out = io::stdout();
-    if only != Some(Part::KnownHosts) {
+    let is_wanted = |part| only.is_none_or(|only| only == part);
+    if is_wanted(Part::SshConfig) {
         writeln!(out, "# For the top of {name}'s ~/.ssh/config")?;
         let identity = match identity.or_else(|| private_key_of(caller, &directory)) {
             Some(identity) => identity,
@@ -67,10 +74,23 @@ pub(super) fn run(home: &Home, Arguments { name, identity, gateway, only }: Argu
     if only.is_none() {
         writeln!(out, "\n# For {name}'s ~/.ssh/known_hosts")?;
     }
-    if only != Some(Part::SshConfig) {
+    if is_wanted(Part::KnownHosts) {
         writeln!(out, "{}", entrance.authority_line(hosts))?;
     }
+    if only.is_none() {
+        writeln!(out, "\n# Then, to use it over MCP, one of these: Claude Code, Codex, or the JSON of other clients")?;
+    }
+    for (_, line) in mcp_lines().into_iter().filter(|(part, _)| is_wanted(*part)) {
+        writeln!(out, "{}{line}", if only.is_none() { "#   " } else { "" })?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn mcp_lines() -> [(Part, String); 3] {
+    let arguments = ["-T", GATEWAY, "mcp"];
+    let add = |client| format!("{client} mcp add {GATEWAY} -- ssh {}", arguments.join(" "));
+    let servers = serde_json::json!({ "mcpServers": { GATEWAY: { "command": "ssh", "args": arguments } } });
+    [(Part::ClaudeCode, add("claude")), (Part::Codex, add("codex")), (Part::McpServers, servers.to_string())]
 }
 
 impl Entrance<'_> {

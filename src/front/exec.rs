@@ -33,14 +33,12 @@ async fn run(line: &Line, session: &mut Session) -> Result<Ending, Refusal> {
     let mut dialogue = Dialogue { input, output, terminal: terminal.is_some() };
     let permit = Box::pin(gate.admit(call, &mut dialogue, targets)).await?;
 
-    let recording = terminal.as_ref().map(|terminal| Recording::begin(&gate.directory().home, permit.id(), terminal));
-    let recording = match recording.transpose() {
-        Ok(recording) => recording,
-        Err(error) => {
-            let refusal =
-                Refusal::unavailable(format!("the terminal could not be recorded, so it did not start: {error}"));
-            return Err(permit.into_run().fail(refusal).await);
+    let (permit, recording) = match terminal {
+        Some(terminal) => {
+            let (permit, recording) = Recording::of(permit, &gate.directory().home, terminal).await?;
+            (permit, Some(recording))
         }
+        None => (permit, None),
     };
     let mut running = targets.start(permit).await?;
     let kind = Kind::Session { controls, sealed_input: running.sealed_input.take(), recording: recording.as_ref() };

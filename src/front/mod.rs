@@ -4,6 +4,7 @@ pub mod console;
 mod exec;
 mod identity;
 mod jump;
+mod mcp;
 mod options;
 mod prompt;
 mod recording;
@@ -29,11 +30,12 @@ pub struct Gateway {
     pub gate: Gate,
     pub targets: Targets,
     identities: identity::Identities,
+    handles: mcp::Handles,
 }
 
 impl Gateway {
     pub fn new(gate: Gate, targets: Targets) -> Gateway {
-        Gateway { gate, targets, identities: identity::Identities::default() }
+        Gateway { gate, targets, identities: identity::Identities::default(), handles: mcp::Handles::default() }
     }
 }
 

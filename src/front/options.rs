@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::ssh::refusal::Refusal;
 
-const MAX_REASON_BYTES: usize = 2000;
+pub(super) const MAX_REASON_BYTES: usize = 2000;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Options {

@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::directory::Home;
+use crate::gate::Permit;
+use crate::ssh::refusal::Refusal;
 use crate::ssh::session::Terminal;
 
 const MAX_RECORDING_BYTES: usize = 32 << 20;
@@ -31,7 +33,18 @@ struct Tape {
 }
 
 impl Recording {
-    pub fn begin(home: &Home, run: i64, terminal: &Terminal) -> io::Result<Recording> {
+    /// A terminal that cannot be recorded does not start.
+    pub async fn of(permit: Permit, home: &Home, terminal: &Terminal) -> Result<(Permit, Recording), Refusal> {
+        match Recording::begin(home, permit.id(), terminal) {
+            Ok(recording) => Ok((permit, recording)),
+            Err(error) => {
+                let cause = format!("the terminal could not be recorded, so it did not start: {error}");
+                Err(permit.into_run().fail(Refusal::unavailable(cause)).await)
+            }
+        }
+    }
+
+    fn begin(home: &Home, run: i64, terminal: &Terminal) -> io::Result<Recording> {
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(home.recording(run)?)?;
         let header = json!({
             "version": 2,

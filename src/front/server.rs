@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 use super::visit::HostVisit;
-use super::{Gateway, Line, console, jump, tunnel};
+use super::{Gateway, Line, console, jump, mcp, tunnel};
 use crate::directory::Credential;
 use crate::gate::{Destination, Origin};
 use crate::ssh::keys::Key;
@@ -71,6 +71,9 @@ impl Service for Visit {
     fn session(&mut self, session: Session, connection: &Connection) {
         match self {
             Visit::Host(visit) => visit.session(session, connection),
+            Visit::Console(line, _) if mcp::is_asked_for(&session) => {
+                drop(tokio::spawn(mcp::serve(line.clone(), session)))
+            }
             Visit::Console(line, _) => drop(tokio::spawn(console::serve(line.clone(), session))),
         }
     }

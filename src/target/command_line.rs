@@ -1,6 +1,7 @@
 //! An sshd hands a command to the account's login shell. This makes sure that the shell reads it as it was judged.
 
 use crate::shell::Dialect;
+use crate::text::single_quoted;
 
 const MARK: &str = "gatehouse-login|";
 
@@ -86,11 +87,6 @@ impl Shell {
 
 fn program(dialect: Dialect) -> &'static str {
     if dialect == Dialect::Sh { "sh" } else { "bash" }
-}
-
-/// Always quoted: which bare words are special differs between shells, as `=cmd` and `{a,b}` do.
-fn single_quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -1,0 +1,172 @@
+//! The shells, jobs, tunnels, terminals and transfers that clients have open. They belong to a client, not a connection.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::process::Process;
+use super::reply::Reply;
+use super::tools::{Shell, Terminal, Tunnel};
+use crate::directory::Caller;
+use crate::gate::Opened;
+use crate::ssh::keys::random_bytes;
+
+/// Calls that one client may have under way, over all of its connections.
+const MAX_CALLS: usize = 64;
+/// Handles of one kind that one client may have at work.
+const MAX_OPEN: usize = 32;
+/// Of those whose work has ended, the oldest are forgotten beyond these.
+const MAX_SPENT: usize = 1024;
+const MAX_SPENT_BYTES: usize = 64 << 20;
+/// A handle that is not used for this long expires, unless it is busy.
+const IDLE: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub struct Handles {
+    /// By client and owner, since a name that was given up can be taken by someone else's client.
+    shelves: Mutex<HashMap<(String, String), Arc<Shelf>>>,
+}
+
+/// What one client has open.
+pub(super) struct Shelf {
+    calls: Arc<Semaphore>,
+    pub jobs: Rack<Process>,
+    pub shells: Rack<Shell>,
+    pub terminals: Rack<Terminal>,
+    pub tunnels: Rack<Tunnel>,
+}
+
+/// What a handle stands for.
+pub(super) trait Kept: Send + Sync + 'static {
+    const KIND: &str;
+
+    /// It works on its own, so it does not expire.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    /// Once its work has ended, the bytes that it keeps.
+    fn spent(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// One client's handles of one kind.
+pub(super) struct Rack<T> {
+    slots: Arc<Semaphore>,
+    handles: Arc<Mutex<HashMap<String, Entry<T>>>>,
+}
+
+pub(super) struct Handle<T> {
+    pub id: String,
+    pub opened: Opened,
+    pub thing: T,
+}
+
+struct Entry<T> {
+    handle: Arc<Handle<T>>,
+    used: Instant,
+    _stops_expiry: DropGuard,
+}
+
+/// Room for one more at work. It is taken before the gate is asked, so that no approval is spent on what cannot open.
+pub(super) type Slot = OwnedSemaphorePermit;
+
+impl Handles {
+    pub(super) fn shelf_of(&self, caller: &Caller) -> Arc<Shelf> {
+        let empty = || Shelf {
+            calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            jobs: Rack::new(),
+            shells: Rack::new(),
+            terminals: Rack::new(),
+            tunnels: Rack::new(),
+        };
+        let client = (caller.name.clone(), caller.owner.name.clone());
+        self.shelves.lock().entry(client).or_insert_with(|| Arc::new(empty())).clone()
+    }
+}
+
+impl Shelf {
+    pub fn turn(&self) -> Result<OwnedSemaphorePermit, Reply> {
+        let full =
+            |_| Reply::invalid(format!("you have {MAX_CALLS} calls under way, which is the limit: wait for one"));
+        self.calls.clone().try_acquire_owned().map_err(full)
+    }
+}
+
+impl<T: Kept> Rack<T> {
+    fn new() -> Self {
+        Rack { slots: Arc::new(Semaphore::new(MAX_OPEN)), handles: Arc::default() }
+    }
+
+    pub fn slot(&self) -> Result<Slot, Reply> {
+        self.slots.clone().try_acquire_owned().map_err(|_| {
+            let handles = self.handles.lock();
+            let open = handles.iter().filter(|(_, entry)| entry.handle.thing.spent().is_none());
+            Reply::invalid(format!("you have {MAX_OPEN} {}s open, which is the limit: end one first", T::KIND))
+                .with("open", open.map(|(id, _)| id).collect::<Vec<_>>())
+        })
+    }
+
+    pub fn add(&self, opened: Opened, thing: T) -> Result<Arc<Handle<T>>, Reply> {
+        let secret = random_bytes::<12>().map_err(|error| Reply::failed(format!("no id could be made: {error}")))?;
+        let id = format!("{}-{}", T::KIND, hex::encode(secret));
+        let (handle, removed) = (Arc::new(Handle { id: id.clone(), opened, thing }), CancellationToken::new());
+        let mut handles = self.handles.lock();
+        forget_oldest_spent(&mut handles);
+        let entry = Entry { handle: handle.clone(), used: Instant::now(), _stops_expiry: removed.clone().drop_guard() };
+        handles.insert(id.clone(), entry);
+        tokio::spawn(removed.run_until_cancelled_owned(expire(self.handles.clone(), id)));
+        Ok(handle)
+    }
+
+    /// Another client's handle looks the same as one that never was.
+    pub fn get(&self, id: &str) -> Result<Arc<Handle<T>>, Reply> {
+        let mut handles = self.handles.lock();
+        let entry = handles.get_mut(id).ok_or_else(|| {
+            Reply::invalid(format!("you have no such {}: it was closed, or expired, or the gateway restarted", T::KIND))
+        })?;
+        entry.used = Instant::now();
+        Ok(entry.handle.clone())
+    }
+
+    pub fn remove(&self, id: &str) {
+        self.handles.lock().remove(id);
+    }
+}
+
+fn forget_oldest_spent<T: Kept>(handles: &mut HashMap<String, Entry<T>>) {
+    let weighed = |(id, entry): (&String, &Entry<T>)| Some((entry.used, entry.handle.thing.spent()?, id.clone()));
+    let mut spent: Vec<_> = handles.iter().filter_map(weighed).collect();
+    spent.sort_unstable();
+    let mut kept = 0;
+    for (newer, (_, bytes, id)) in spent.iter().rev().enumerate() {
+        kept += bytes;
+        if newer >= MAX_SPENT || kept > MAX_SPENT_BYTES {
+            handles.remove(id);
+        }
+    }
+}
+
+async fn expire<T: Kept>(handles: Arc<Mutex<HashMap<String, Entry<T>>>>, id: String) {
+    let (mut due, mut was_busy) = (Instant::now(), false);
+    loop {
+        tokio::time::sleep_until(due).await;
+        let (mut handles, now) = (handles.lock(), Instant::now());
+        let Some(entry) = handles.get_mut(&id) else { return };
+        // Work that ended since the last look is kept for a whole further period.
+        let is_busy = entry.handle.thing.is_busy();
+        if is_busy || was_busy {
+            entry.used = now;
+        }
+        (due, was_busy) = (entry.used + IDLE, is_busy);
+        if due <= now {
+            return drop(handles.remove(&id));
+        }
+    }
+}
