@@ -1,49 +1,64 @@
 //! Command text to the invocations that it would start, and their effects. No I/O.
 
+mod arg;
+mod bash;
+mod context;
+mod embedded;
+mod examples;
+mod grammar;
+mod invoke;
+mod launch;
+mod limit;
+mod path;
+mod printing;
+mod reader;
 mod reading;
+#[cfg(test)]
+mod tests;
 
+use arg::Arg;
+use context::Context;
+pub use grammar::{GrammarError, Grammars};
+pub use limit::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
+use reader::Reader;
 pub use reading::*;
 
-/// No program has a grammar.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Grammars;
-
-impl Grammars {
-    pub fn builtin() -> Self {
-        Self
+/// Reads a command as the subject's shell would, in time and memory linear in its length.
+pub fn read(subject: &Subject, grammars: &Grammars) -> Reading {
+    let mut reader = Reader::new(&subject.text, subject, grammars);
+    if subject.text.len() > MAX_COMMAND_BYTES {
+        reader.pass(limit::Limit::Command, Span::default());
+    } else {
+        reader.read_source(subject.dialect, &subject.text, 0, &[], &Context::new(subject));
     }
-
-    pub fn with(files: Vec<(String, String)>) -> Result<Self, String> {
-        files.first().map_or(Ok(Self), |(name, _)| Err(format!("{name}: grammars cannot be read")))
-    }
-
-    pub fn is_builtin(&self) -> bool {
-        true
-    }
-
-    pub fn knows(&self, _: &str) -> bool {
-        false
-    }
+    reader.finish()
 }
 
-/// Every command is unreadable.
-pub fn read(subject: &Subject, _: &Grammars) -> Reading {
-    let cause =
-        Cause { span: Span { source: 0, start: 0, end: subject.text.len() }, text: "cannot be read".to_owned() };
-    Reading {
-        sources: vec![Source { text: subject.text.clone(), origin: Origin::Command }],
-        doubts: vec![Doubt { kind: DoubtKind::Unreadable, cause, invocation: None }],
-        ..Reading::default()
+/// Reads one argv that is started with no shell. Spans point into the argv, quoted as for a shell.
+pub fn read_argv(argv: &[String], subject: &Subject, grammars: &Grammars) -> Reading {
+    let mut text = String::new();
+    let mut args = Vec::new();
+    for word in argv {
+        if !text.is_empty() {
+            text.push(' ');
+        }
+        let start = text.len();
+        text.push_str(&shell_words::quote(word));
+        args.push(Arg::new(word, Span { source: 0, start, end: text.len() }));
     }
+    let mut reader = Reader::new(&text, subject, grammars);
+    if argv.iter().map(String::len).sum::<usize>() > MAX_COMMAND_BYTES {
+        reader.pass(limit::Limit::Command, Span::default());
+    } else {
+        reader.start(&args, &Context::new(subject));
+    }
+    reader.finish()
 }
 
-pub fn read_argv(_: &[String], subject: &Subject, grammars: &Grammars) -> Reading {
-    read(subject, grammars)
-}
-
-pub const MAX_COMMAND_BYTES: usize = 128 << 10;
-pub const MAX_SCRIPT_BYTES: usize = 1 << 20;
-
-pub fn canonical(_: &[String], _: &Grammars) -> Option<(String, Canonical)> {
-    Default::default()
+/// The `Invocation::program` and `Invocation::canonical` that these words would have. A `*` is an ordinary character.
+pub fn canonical(words: &[String], grammars: &Grammars) -> Option<(String, Canonical)> {
+    let (program, rest) = words.split_first()?;
+    let args: Vec<_> = rest.iter().map(|word| Arg::new(word, Span::default())).collect();
+    let (name, grammar) = grammars.program(path::file_name(program));
+    Some((name.to_owned(), grammar::Call::parse(grammar, &args).canonical()))
 }

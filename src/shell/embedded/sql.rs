@@ -1,0 +1,140 @@
+//! Tells the effect of SQL, and of the commands that psql, mysql and sqlite3 add to it.
+
+use super::Findings;
+use crate::shell::Effect;
+use crate::shell::arg::is_name_char;
+
+const QUERIES: &str = "select show describe desc explain with values table use begin commit rollback end";
+/// Any of these makes a query more than one.
+const CHANGES: &str = "into insert update delete merge create alter drop truncate grant revoke copy call do execute \
+    lock set outfile dumpfile attach";
+/// Words that may stand before `(`. Any other is a function that could do anything.
+const PURE: &str = "select from where and or not in on as by join using exists any all some over filter values with \
+    union except intersect having when then else between like is distinct lateral explain limit offset partition \
+    count sum min max avg abs round floor ceil ceiling mod power sqrt coalesce nullif ifnull if greatest least cast \
+    convert extract lower upper length char_length concat concat_ws substr substring left right trim ltrim rtrim \
+    replace position split_part format lpad rpad md5 hex now date time datetime strftime age date_trunc date_part \
+    date_format date_add date_sub datediff timestampdiff to_char to_date to_timestamp unix_timestamp from_unixtime \
+    curdate year month day hour version database user current_user current_database current_schema current_setting \
+    string_agg array_agg group_concat json_agg jsonb_agg row_to_json json_extract array_length unnest row_number rank \
+    dense_rank lag lead numeric decimal varchar char typeof pg_size_pretty pg_database_size pg_relation_size \
+    pg_table_size pg_indexes_size pg_total_relation_size pg_is_in_recovery pg_postmaster_start_time pg_blocking_pids \
+    pg_current_wal_lsn pg_last_wal_receive_lsn pg_last_wal_replay_lsn pg_last_xact_replay_timestamp pg_wal_lsn_diff \
+    pg_get_userbyid pg_get_indexdef pg_get_viewdef pg_backend_pid table_info table_xinfo index_list index_info \
+    foreign_key_list";
+const PRAGMAS: &str = "table_info table_xinfo table_list index_list index_info foreign_key_list foreign_key_check \
+    database_list integrity_check quick_check page_count freelist_count compile_options journal_mode user_version";
+const CLIENT_READS: &str = "\\l \\list \\x \\q \\c \\connect \\conninfo \\timing \\t \\a \\z \\sf \\sv .tables .schema \
+    .fullschema .indexes .indices .databases .dbinfo .dump .headers .header .mode .width .quit .exit .show .help";
+
+pub fn sql(text: &str) -> Findings {
+    let mut findings = Findings::default();
+    let mut statements = String::new();
+    for line in text.lines() {
+        // A line that looks like a client's command may lie in a string, so it must not move any quote.
+        if line.trim_start().starts_with(['\\', '.']) {
+            client_command(line.trim(), &mut findings);
+        } else {
+            statements.push_str(line);
+            statements.push('\n');
+        }
+    }
+    let statements = statements.replace("\\G", ";").to_lowercase();
+    let code = without_data(&statements).unwrap_or_else(|| {
+        findings.raise(Effect::Write, "is SQL that databases read in different ways");
+        if statements.contains("\\!") {
+            findings.opaque = Some("has the database client run a command");
+        }
+        statements.clone()
+    });
+    for statement in code.split(';') {
+        judge(statement, &mut findings);
+    }
+    findings
+}
+
+fn client_command(line: &str, findings: &mut Findings) {
+    let name = line.split_whitespace().next().unwrap_or_default().trim_end_matches(['+', ';']);
+    let arguments = line.get(name.len()..).unwrap_or_default();
+    if let Some(command) = ["\\!", ".shell", ".system"].iter().find_map(|start| line.strip_prefix(start)) {
+        findings.opaque = Some("has the database client run a command");
+        findings.commands.push(command.to_owned());
+    } else if line.contains(['`', '|']) || arguments.contains('\\') {
+        findings.opaque = Some("may have the database client run a command");
+    } else if !(listed(CLIENT_READS, name) || name.starts_with("\\d") && name.len() <= 5)
+        || line.trim_end_matches(';').contains(['\'', '"', ';', '(', '/'])
+    {
+        findings.raise(Effect::Write, "is a client command that is not known to only read");
+        judge(&arguments.replace(';', " ").to_lowercase(), findings);
+    }
+}
+
+/// Blanks strings and comments. None if databases disagree on where one ends.
+fn without_data(text: &str) -> Option<String> {
+    if text.contains(['\\', '\r']) {
+        return None;
+    }
+    let mut code = String::new();
+    let mut rest = text;
+    while let Some(character) = rest.chars().next() {
+        let after = rest.get(character.len_utf8()..)?;
+        let (data, next) = match character {
+            '\'' | '"' | '`' => after.split_once(character)?,
+            '-' if after.starts_with("- ") || after.starts_with("-\n") => after.split_once('\n')?,
+            '/' if after.starts_with('*') => after.get(1..)?.split_once("*/")?,
+            '-' if after.starts_with('-') => return None,
+            '$' | '#' => return None,
+            '[' if after.split(']').next()?.contains(['\'', '"', '`', '-', '/', '[']) => return None,
+            _ => {
+                code.push(character);
+                rest = after;
+                continue;
+            }
+        };
+        let is_comment = matches!(character, '-' | '/');
+        if character == '/' && (data.starts_with(['!', 'm']) || data.contains("/*"))
+            || character == '`' && data.contains([';', '\'', '"', '('])
+        {
+            return None;
+        }
+        code.push_str(if is_comment { " " } else { " _ " });
+        rest = next;
+    }
+    Some(code)
+}
+
+fn judge(statement: &str, findings: &mut Findings) {
+    let words: Vec<_> = statement.split(|character| !is_name_char(character)).filter(|word| !word.is_empty()).collect();
+    let Some(&first) = words.first() else { return };
+    let has = |word: &str| words.contains(&word);
+    let everything = !has("where")
+        || statement.split_whitespace().collect::<String>().ends_with("where1=1")
+        || words.ends_with(&["where", "true"]);
+    let calls_unknown = statement.split('(').rev().skip(1).any(|before| {
+        let name = before
+            .trim_end()
+            .rsplit(|character: char| !is_name_char(character) && character.is_ascii() && character != '.')
+            .next();
+        name.is_some_and(|name| !name.is_empty() && !listed(PURE, name))
+    });
+    let is_query = listed(QUERIES, first) && (first == "show" || !words.iter().any(|word| listed(CHANGES, word)))
+        || first == "pragma" && !statement.contains('=') && words.get(1).is_some_and(|name| listed(PRAGMAS, name));
+    let runs_program =
+        statement.lines().any(|line| ["system ", "pager "].iter().any(|word| line.trim_start().starts_with(word)));
+    if runs_program || has("copy") && has("program") || matches!(first, "do" | "prepare" | "execute" | "exec") {
+        findings.opaque = Some("has the database run code that cannot be read");
+    }
+    if first != "show" && !matches!(first, "grant" | "revoke") && (has("drop") || has("truncate")) {
+        findings.raise(Effect::Risky, "drops data");
+    } else if everything && (first == "update" || first == "delete" || first == "with" && has("delete")) {
+        findings.raise(Effect::Risky, "changes or deletes every row");
+    } else if matches!(first, "shutdown" | "kill") || has("pg_terminate_backend") {
+        findings.raise(Effect::Risky, "stops the database or its sessions");
+    } else if !is_query || calls_unknown {
+        findings.raise(Effect::Write, "is SQL that is not known to only read");
+    }
+}
+
+fn listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|entry| entry == word)
+}

@@ -1,0 +1,142 @@
+//! What is known about programs: the built-in grammars, and an operator's own. docs/grammars.md has the schema.
+
+mod call;
+mod options;
+mod role;
+mod rules;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+pub use call::Call;
+pub use role::{Access, Language, Role};
+pub use rules::Settings;
+pub use schema::{Expected, Grammar, Prints, Special};
+use serde::{Serialize, Serializer};
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+include!(concat!(env!("OUT_DIR"), "/grammars.rs"));
+
+static PARSED: [OnceLock<Option<Box<Grammar>>>; COUNT] = [const { OnceLock::new() }; COUNT];
+static UNKNOWN: LazyLock<Grammar> = LazyLock::new(Grammar::unknown);
+
+/// Cheap to clone. It is sent as just the operator's files.
+#[derive(Clone, Debug, Default)]
+pub struct Grammars {
+    files: Vec<Arc<File>>,
+    own: Arc<Vec<Program>>,
+}
+
+#[derive(Debug)]
+pub struct Program {
+    name: String,
+    pub grammar: Grammar,
+    pub file: Arc<File>,
+}
+
+#[derive(Debug)]
+pub struct File {
+    name: String,
+    text: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{file}:{line}: {cause}")]
+pub struct GrammarError {
+    pub file: String,
+    pub line: usize,
+    pub cause: String,
+}
+
+impl Grammars {
+    pub fn builtin() -> Self {
+        Self::default()
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// Whether a program of this name has a grammar.
+    pub fn knows(&self, program: &str) -> bool {
+        !self.program(program).1.unknown
+    }
+
+    pub(super) fn parse(files: Vec<(String, String)>) -> Result<Self, GrammarError> {
+        let without_mark = |text: String| text.trim_start_matches('\u{feff}').to_owned();
+        let files: Vec<_> =
+            files.into_iter().map(|(name, text)| Arc::new(File { name, text: without_mark(text) })).collect();
+        let mut own: Vec<Program> = Vec::new();
+        for file in &files {
+            let programs: BTreeMap<Spanned<String>, Grammar> = toml::from_str(&file.text)
+                .map_err(|error| file.error(error.span().unwrap_or_default().start, explain(error.message())))?;
+            for (name, mut grammar) in programs {
+                let error = |cause| file.error(name.span().start, format!("{}: {cause}", name.get_ref()));
+                grammar.prepare();
+                grammar.validate(&[]).map_err(error)?;
+                if let Some(other) = own.iter().find(|other| other.name == *name.get_ref()) {
+                    return Err(error(format!("is also in {}", other.file.name)));
+                }
+                own.push(Program { name: name.into_inner(), grammar, file: file.clone() });
+            }
+        }
+        Ok(Self { files, own: Arc::new(own) })
+    }
+
+    pub(super) fn own(&self) -> &[Program] {
+        &self.own
+    }
+
+    /// The program's own name and its grammar, which for an unknown program proves nothing.
+    pub(super) fn program<'a>(&'a self, typed: &'a str) -> (&'a str, &'a Grammar) {
+        let own = |name: &str| {
+            let by_name = self.own.iter().find(|program| program.name == name);
+            let program = by_name.or_else(|| self.own.iter().find(|program| program.grammar.aliases.matches(name)))?;
+            Some((program.name.as_str(), &program.grammar))
+        };
+        let builtin = || builtin(typed).map(|(name, grammar)| own(name).unwrap_or((name, grammar)));
+        own(typed).or_else(builtin).unwrap_or((typed, &UNKNOWN))
+    }
+}
+
+impl Serialize for Grammars {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.files.iter().map(|file| (&file.name, &file.text)))
+    }
+}
+
+impl File {
+    pub fn error(&self, offset: usize, cause: String) -> GrammarError {
+        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        GrammarError { file: self.name.clone(), line, cause }
+    }
+}
+
+fn builtin(typed: &str) -> Option<(&'static str, &'static Grammar)> {
+    let exact = NAMES.binary_search_by_key(&typed, |(name, _)| name).ok().and_then(|found| NAMES.get(found));
+    let matches = |(pattern, _): &&(&str, usize)| {
+        typed.starts_with(pattern.split(['*', '?']).next().unwrap_or_default())
+            && WildMatch::new(pattern).matches(typed)
+    };
+    let (_, piece) = exact.or_else(|| PATTERNS.iter().filter(matches).max_by_key(|(pattern, _)| pattern.len()))?;
+    let (name, text) = PIECES.get(*piece)?;
+    let parse = || {
+        let mut grammar: Box<Grammar> = toml::from_str(text).ok()?;
+        grammar.prepare();
+        Some(grammar)
+    };
+    Some((name, PARSED.get(*piece)?.get_or_init(parse).as_deref()?))
+}
+
+/// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a pointer to the nearest one.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let nearest = quoted.next().filter(|_| message.starts_with("unknown ")).and_then(|typed| {
+        let nearest = quoted.min_by_key(|valid| strsim::damerau_levenshtein(typed, valid))?;
+        let kind = if message.starts_with("unknown field") { "key" } else { "word" };
+        Some(format!("unknown {kind} `{typed}`; the nearest valid one is `{nearest}`"))
+    });
+    nearest.unwrap_or_else(|| message.to_owned())
+}

@@ -1,0 +1,223 @@
+//! Applies a program's grammar to an argv: its effect, its paths, and what it starts.
+
+use super::arg::{ANY, Arg, has_holes, span_of};
+use super::context::{Context, Stream, holds_command};
+use super::grammar::{Access, Call, Grammar, Role, Settings, Special};
+use super::path::{Folders, file_name};
+use super::reader::Reader;
+use super::{Dialect, DoubtKind, Effect, Invocation, Span, Touch, embedded, printing};
+
+/// One invocation, while its grammar is applied.
+pub struct Running<'a> {
+    pub index: usize,
+    /// Of the program and its subcommands.
+    pub span: Span,
+    pub call: &'a Call<'a>,
+    pub settings: &'a Settings<'a>,
+    /// Its own context, and that of what it starts.
+    pub own: Context,
+    pub inner: Context,
+}
+
+impl Reader<'_> {
+    /// Lists an argv and all that it would start. Returns what it would print.
+    pub fn start(&mut self, argv: &[Arg], context: &Context) -> Stream {
+        let span = span_of(argv);
+        let Some((program, args)) = argv.split_first() else { return Stream::Empty };
+        let bytes: usize = argv.iter().map(|arg| 120 + 3 * arg.text.len()).sum();
+        if !self.spend(300 + bytes, span) || !self.descend(span) {
+            return Stream::Unknown;
+        }
+        let index = self.reading.invocations.len();
+        self.reading.invocations.push(Invocation {
+            words: argv.iter().map(Arg::word).collect(),
+            span,
+            parent: context.parent,
+            elevated: context.elevated,
+            ..Invocation::default()
+        });
+        let output = self.identify(index, program, args, context);
+        self.ascend();
+        output
+    }
+
+    fn identify(&mut self, index: usize, program: &Arg, args: &[Arg], context: &Context) -> Stream {
+        let typed = file_name(&program.text);
+        if has_holes(typed) || program.pattern.is_some() || program.may_add_words() {
+            let why = "names its program only at run time";
+            self.raise(index, Effect::Write, program.span, why);
+            self.doubt(DoubtKind::Unreadable, program.span, why, Some(index));
+            if program.splits && program.text.chars().all(|character| character == ANY) {
+                // It may be empty, or a wrapper such as `$SUDO`.
+                self.start(args, &Context { parent: Some(index), ..context.clone() });
+            } else {
+                args.iter().for_each(|arg| self.touch(index, arg, Access::MENTION, context));
+            }
+            return Stream::Unknown;
+        }
+
+        let (name, grammar) = self.grammars.program(typed);
+        let call = Call::parse(grammar, args);
+        let environment = context.environment;
+        let on_system_path =
+            environment.finds_system_program(&program.text) || grammar.builtin && typed == program.text;
+        let altered = !grammar.builtin && (environment.loader || environment.settings && !call.is_harmless());
+        if let Some(invocation) = self.reading.invocations.get_mut(index) {
+            invocation.program = Some(name.to_owned());
+            invocation.on_system_path = on_system_path;
+            invocation.altered_environment = altered;
+            invocation.canonical = call.canonical();
+        }
+        let output =
+            if call.asks_for_help() { Stream::Unknown } else { self.apply(index, program, grammar, &call, context) };
+        if !on_system_path {
+            self.raise(index, Effect::Write, program.span, "is not the system's own program");
+            if program.text.contains('/') {
+                self.run_file(index, program, None, context);
+            }
+        }
+        if altered {
+            self.raise(index, Effect::Write, program.span, "runs with a variable that can change what it does");
+        }
+        let has_children = self.reading.invocations.len() > index + 1;
+        if let Some(invocation) = self.reading.invocations.get_mut(index) {
+            invocation.wraps =
+                has_children && invocation.effect == Effect::Read && grammar.reader != Some(Special::Find);
+        }
+        if on_system_path && !altered { output } else { Stream::Unknown }
+    }
+
+    fn apply(&mut self, index: usize, program: &Arg, grammar: &Grammar, call: &Call, context: &Context) -> Stream {
+        if grammar.reader == Some(Special::Find) {
+            return embedded::find(self, index, &call.operands, context);
+        }
+        let mut own = context.clone();
+        for (_, folder) in call.roles(&call.early_settings()).filter(|(role, _)| *role == Role::Chdir) {
+            self.touch(index, folder, Access::LIST, &own);
+            own.folders = own.folders.enter(folder);
+        }
+        let home = self.home;
+        let settings = call.settings(home, &mut |arg| self.places(arg, &own.folders));
+        let last = call.subcommands.last().filter(|last| last.span.source == program.span.source);
+        let span = Span { end: last.map_or(0, |last| last.span.end).max(program.span.end), ..program.span };
+        let mut inner = Context { parent: Some(index), elevated: own.elevated || settings.elevates, ..own.clone() };
+        if call.inherits(|grammar| grammar.elsewhere) {
+            inner.folders = Folders::unknown();
+        }
+        let mut running = Running { index, span, call, settings: &settings, own, inner };
+
+        let dry = call.is_dry_run();
+        if !dry {
+            self.note_effect(&running);
+        }
+        self.note_uncertainty(&running);
+        let input = running.own.input.clone();
+        let known_input = input.known().cloned();
+        let reads_input = self.note_paths(&running, dry);
+        self.note_variables(&mut running);
+        let output = self.launch(&running);
+        if reads_input || settings.stdin_is_data {
+            self.consume(&input, span, Some(index));
+        }
+        if call.inherits(|grammar| grammar.downloads) {
+            let named = call.roles(&settings).map(|(_, arg)| file_name(arg.text.split('?').next().unwrap_or("")));
+            self.downloads += 1;
+            self.downloaded.extend(named.map(str::to_owned));
+        }
+        match settings.prints {
+            Some(prints) if call.is_understood() => {
+                printing::output(prints, &running, reads_input.then_some((&input, known_input)))
+            }
+            Some(_) => Stream::Unknown,
+            None => output,
+        }
+    }
+
+    fn note_effect(&mut self, running: &Running) {
+        let Running { index, span, call, settings, .. } = *running;
+        let general = |effect| match effect {
+            _ if call.is_unknown_program() => "is not a program known to only read",
+            Effect::Read | Effect::Write => "makes changes",
+            Effect::Risky => "can do damage that is hard to undo",
+            Effect::Wipe => "destroys a system or a disk",
+        };
+        self.raise(index, settings.effect, span, settings.why.unwrap_or(general(settings.effect)));
+        for (effect, span) in call.raising_options() {
+            self.raise(index, effect, span, general(effect));
+        }
+        if settings.opaque {
+            self.doubt(DoubtKind::Foreign, span, settings.why.unwrap_or("runs code that cannot be seen"), Some(index));
+        }
+    }
+
+    fn note_uncertainty(&mut self, running: &Running) {
+        let Running { index, call, settings, .. } = *running;
+        if let Some(span) = call.unlisted {
+            self.raise(index, Effect::Write, span, "is not known to only read");
+        }
+        if let Some(span) = call.hidden.filter(|_| !call.is_harmless()).or(settings.undecided) {
+            self.raise(index, Effect::Write, span, "is known only at run time, and could make it change things");
+        }
+        if let Some((effect, span)) = call.unknown_subcommand {
+            self.raise(index, effect, span, "is a subcommand known only at run time");
+        }
+        if let Some(extra) = settings.operands.surplus(&call.operands) {
+            self.raise(index, Effect::Write, extra.span, "is an operand with which it may make changes");
+        }
+    }
+
+    /// Returns whether the program reads its input in place of a file.
+    fn note_paths(&mut self, running: &Running, dry: bool) -> bool {
+        let Running { index, call, settings, ref own, .. } = *running;
+        let mut reads_input = false;
+        let mut touch = |reader: &mut Self, arg: &Arg, access: Access| {
+            let reads = access.touches().contains(&Touch::Read);
+            if arg.text == "-" && access.takes_dash() {
+                reads_input |= reads;
+            } else if !arg.text.is_empty() {
+                reads_input |= reads && own.folders.resolve(arg).iter().any(|place| place.is_input());
+                reader.touch(index, arg, access, own);
+            }
+        };
+        for (role, arg) in call.option_roles(settings) {
+            if let Role::Path(access) = role {
+                touch(self, arg, access);
+            }
+        }
+        let tree = call.is_recursive();
+        let adjust = |access: Access| Access { tree: access.tree || tree, ..if dry { access.dry() } else { access } };
+        let mut any_path = false;
+        for (role, arg) in settings.operands.assign(&call.operands) {
+            if let Role::Path(access) = role {
+                any_path = true;
+                touch(self, arg, adjust(access));
+            }
+        }
+        if let Some(access) = settings.operands.first_path().filter(|_| !any_path) {
+            match settings.default {
+                Some(path) => touch(self, &Arg::new(path, running.span), adjust(access)),
+                None => reads_input |= access.touches() == [Touch::Read],
+            }
+        }
+        reads_input
+    }
+
+    fn note_variables(&mut self, running: &mut Running) {
+        for (_, arg) in running.call.roles(running.settings).filter(|(role, _)| *role == Role::Env) {
+            let name = arg.text.split('=').next().unwrap_or_default();
+            self.set_variable(name, &arg.after(name.len() + 1), true, &mut running.inner);
+        }
+    }
+
+    /// Notes a variable for what starts in this context, and reads it if it is a command that programs run.
+    pub fn set_variable(&mut self, name: &str, value: &Arg, exported: bool, context: &mut Context) {
+        let code = matches!(name, "BASH_ENV" | "ENV" | "PS0" | "PS1" | "PS2" | "PS4" | "SHELLOPTS" | "BASHOPTS");
+        let expands = value.text.contains(['$', '`']) || name != "ENV" && value.text.contains([ANY, '\\']);
+        if code && (expands || name.ends_with("OPTS") || name == "BASH_ENV") || name.starts_with("BASH_FUNC_") {
+            self.doubt(DoubtKind::Unreadable, value.span, "is a value that a shell would run", context.parent);
+        } else if exported && holds_command(name) && value.literal().is_some_and(|text| text.contains(' ')) {
+            self.run_code(Dialect::Sh, value, &[], &Context { input: Stream::Unknown, ..context.clone() });
+        }
+        context.environment.set(name, value, exported);
+    }
+}
