@@ -6,6 +6,8 @@ pub mod approval;
 #[cfg(feature = "gateway")]
 pub mod cli;
 #[cfg(feature = "gateway")]
+pub mod content;
+#[cfg(feature = "gateway")]
 pub mod directory;
 #[cfg(feature = "gateway")]
 pub mod front;

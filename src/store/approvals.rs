@@ -94,13 +94,13 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Writes the item's state, and who decided it.
+    /// Writes the item's state, and who decided it. An approver sees a request whole, but nobody needs its secrets later.
     pub fn update_item(&self, item: &Item) -> Result<(), StoreError> {
+        let mut request = item.request.clone();
+        request.entry = request.entry.masked();
         self.execute(
-            "UPDATE approvals SET state = ?2, decided_by = ?3, note = ?4,
-               evidence = CASE WHEN ?2 IN ('pending', 'approved') THEN evidence END
-             WHERE id = ?1",
-            params![item.id, word(&item.state), item.decided_by, item.note],
+            "UPDATE approvals SET state = ?2, decided_by = ?3, note = ?4, request = ?5, evidence = NULL WHERE id = ?1",
+            params![item.id, word(&item.state), item.decided_by, item.note, serde_json::to_string(&request)?],
         )?;
         Ok(())
     }

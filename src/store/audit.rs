@@ -7,10 +7,13 @@ use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError, Transaction, digest};
+use crate::content::{MASK, Reading, mask, mask_text};
 use crate::policy::{Layer, Verdict};
 use crate::shell::Dialect;
 
 const PAGE: u32 = 512;
+/// Anything shorter would be found in ordinary words.
+const MIN_QUOTED_SECRET_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -111,6 +114,27 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The entry as it may be kept or sent on: with the secrets in the caller's text masked.
+    pub fn masked(mut self) -> Entry {
+        let mut secrets = Vec::new();
+        for text in [&mut self.command, &mut self.script, &mut self.target].into_iter().flatten() {
+            let masked = mask(text.as_bytes(), Reading::Code);
+            secrets.extend(masked.secrets.iter().map(|secret| String::from_utf8_lossy(secret).into_owned()));
+            *text = String::from_utf8_lossy(&masked.bytes).into_owned();
+        }
+        for (name, value) in &mut self.env {
+            if !mask(format!("{name}={value}").as_bytes(), Reading::Data).secrets.is_empty() {
+                *value = MASK.to_owned();
+            }
+        }
+        // A reason quotes a word without the words around it that showed it to be a secret.
+        secrets.retain(|secret| secret.len() >= MIN_QUOTED_SECRET_BYTES);
+        for text in self.reasons.iter_mut().chain(&mut self.note).chain(&mut self.reason) {
+            *text = secrets.iter().fold(mask_text(text, Reading::Code), |text, secret| text.replace(secret, MASK));
+        }
+        self
+    }
+
     /// What was asked for, in one piece of text.
     pub fn subject(&self) -> &str {
         self.command.as_deref().or(self.target.as_deref()).or(self.tool.as_deref()).unwrap_or_default()
@@ -177,7 +201,7 @@ impl Transaction<'_> {
         let head = "SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1";
         let (last, previous): (i64, String) =
             self.row(head, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
-        let record = Record { seq: last + 1, time: Timestamp::now(), event, entry };
+        let record = Record { seq: last + 1, time: Timestamp::now(), event, entry: entry.masked() };
         let body = serde_json::to_string(&record)?;
         let Columns { time, caller, host, verdict } = Columns::of(&record);
         self.execute(

@@ -1,0 +1,15 @@
+//! Text on its way to a model or into a record: fenced, scanned, and with its secrets masked. No I/O.
+
+mod fence;
+mod mask;
+mod scan;
+
+pub use fence::Fence;
+pub use mask::{MASK, Masked, Reading, mask, mask_text};
+pub use scan::{Sign, scan};
+
+/// Compiles a pattern of ours, in which classes and letter case are those of ASCII. The tests compile them all.
+fn pattern(source: &str) -> regex::bytes::Regex {
+    #[expect(clippy::expect_used, reason = "no peer's text is in a pattern")]
+    regex::bytes::RegexBuilder::new(source).unicode(false).multi_line(true).crlf(true).build().expect("a valid pattern")
+}
