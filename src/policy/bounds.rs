@@ -83,6 +83,12 @@ impl<'a> Bounds<'a> {
         })
     }
 
+    /// A denied path, as opposed to a name, that a glob could lead into.
+    pub fn denied_glob(&self, place: &Place) -> Option<&'a PathPattern> {
+        let mut paths = self.denied().filter(|pattern| pattern.anchor != Anchor::Anywhere);
+        paths.find(|pattern| self.depth_within(place, pattern, Certainty::Maybe).is_some())
+    }
+
     /// A denied path, as opposed to a name, that lies beneath the place.
     pub fn denied_beneath(&self, place: &Place) -> Option<&'a PathPattern> {
         self.denied()
@@ -148,7 +154,7 @@ impl<'a> Bounds<'a> {
 
     /// The setting that denies this pattern, as an operator would look it up.
     pub fn setting(&self, pattern: &PathPattern) -> String {
-        if std::ptr::eq(self.deny, self.terrain.own_folders.as_slice()) {
+        if self.terrain.own_folders.contains(pattern) {
             "Gatehouse's own folder".to_owned()
         } else if self.is_usual(pattern) {
             format!("hide_secrets (\"{pattern}\")")
@@ -170,10 +176,18 @@ impl<'a> Bounds<'a> {
         self.secrets.as_ptr_range().contains(&std::ptr::from_ref(pattern))
     }
 
+    fn is_file(&self, pattern: &PathPattern) -> bool {
+        self.is_usual(pattern) && !pattern.as_str().ends_with('/')
+    }
+
     /// Denials ignore letter case everywhere, since some file systems do.
     fn depth_within(&self, place: &Place, pattern: &PathPattern, at_least: Certainty) -> Option<usize> {
         let (Anchor::Anywhere, [name]) = (pattern.anchor, pattern.parts.as_slice()) else {
             return match self.relation(place, pattern, LetterCase::Folded)? {
+                // A glob finds nothing beneath a file.
+                Relation::Within(Certainty::Maybe, depth) if depth < place.parts().len() && self.is_file(pattern) => {
+                    None
+                }
                 Relation::Within(certainty, depth) if certainty >= at_least => Some(depth),
                 _ => None,
             };

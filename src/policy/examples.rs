@@ -49,11 +49,10 @@ fn matches(rule: &Rule, example: &str, dialect: Dialect, grammars: &Grammars) ->
         Subject { text: example.to_owned(), dialect, home: placeholder_home(dialect).to_owned(), stdin: None };
     let (reading, prepared) = (shell::read(&subject, grammars), Prepared::new(rule, &subject.home));
     let context = Context { grammars, subject: &subject, altered: false };
-    reading.invocations.iter().any(|invocation| {
-        match prepared.fit(&Candidate::new(&reading, invocation, &context), &context) {
-            Fit::Exact => true,
-            Fit::Loose => rule.action > Verdict::Allow,
-            Fit::Possible(_) | Fit::None => false,
-        }
+    let mut invocations = reading.invocations.iter().filter(|each| !(each.wraps && rule.names_no_program()));
+    invocations.any(|invocation| match prepared.fit(&Candidate::new(&reading, invocation, &context), &context) {
+        Fit::Exact => true,
+        Fit::Loose => rule.action > Verdict::Allow,
+        Fit::Possible(_) | Fit::None => false,
     })
 }

@@ -120,10 +120,10 @@ impl Named<'_> {
                 let text = format!("{shown} holds a denied path, so it cannot be moved or deleted");
                 ruling.add_from(layer, Verdict::Deny, bounds.setting(pattern), text, self.at);
             } else if let Some(pattern) = self.reached(&bounds).filter(|_| !is_hidden) {
-                let verdict = match (self.place.lost, pattern.anchor) {
-                    (true, _) | (_, Anchor::Anywhere) => limits.on_write(),
-                    _ => limits.on_doubt(),
-                };
+                // Any pattern for dot files could find `.env`, and clearing some away leaks nothing.
+                let only_names = pattern.anchor == Anchor::Anywhere && bounds.denied_glob(&self.place).is_none();
+                let is_mild = self.place.lost || (only_names && self.path.touch == Touch::Delete);
+                let verdict = if is_mild { limits.on_write() } else { limits.on_doubt() };
                 let text = format!("changing {shown} could reach a denied path: name the files, or a narrower folder");
                 ruling.add(verdict, bounds.setting(pattern), text, self.at);
             }

@@ -119,7 +119,8 @@ const REACHING: [&str; 8] = [
     "cat /srv/app/.e*",
     "find ~ -type f -exec cat {} +",
 ];
-const EVERYDAY: [&str; 14] = [
+const EVERYDAY: [&str; 15] = [
+    "cat /etc/*/nginx.conf",
     "grep -r x /var/log",
     "ls -la ~",
     "du -sh /",
@@ -215,7 +216,7 @@ fn files_binds_visible_writes_and_deny_binds_parents() {
     under("level = 'full'")
         .gives(Deny, &["mv ~/.config /tmp/a", "rm -r ~/.config", "tee -a ~/.ssh/authorized_keys"])
         .gives(Approve, &["tar xf a.tar -C ~", "echo k >> ~/.ss?/authorized_keys", "find . -name '*.pyc' -delete"])
-        .gives(Allow, &["tar xf a.tar -C ~/app", "touch ~/a", "cp a ~/b", "mv a b"]);
+        .gives(Allow, &["tar xf a.tar -C ~/app", "touch ~/a", "rm -f .*.swp", "cp a ~/b", "mv a b"]);
 }
 
 #[test]
