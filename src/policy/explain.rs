@@ -76,7 +76,8 @@ pub fn explain(decision: &Decision) -> String {
             marked(reading, invocation.span, mark),
             invocation.effect
         );
-        for reason in reasons {
+        let is_stopped = reasons.iter().any(|reason| reason.verdict > Verdict::Allow);
+        for reason in reasons.iter().filter(|reason| !is_stopped || reason.verdict > Verdict::Allow) {
             let _ = writeln!(out, "{indent}   · {}", line(reason));
         }
     }
