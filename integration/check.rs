@@ -126,12 +126,20 @@ fn text_that_overwhelms_the_parser_is_never_allowed_and_spares_the_next_caller()
     }
 }
 
+/// The inherited limit leaves room for `check` itself, but not for reading this script.
 #[test]
 fn a_worker_that_dies_is_a_deny_that_names_the_limit() {
-    let answer = answer(json!({ "command": "bash", "stdin": "a;".repeat(MAX_SCRIPT_BYTES / 2) }));
-    assert!(
-        answer["verdict"] == "deny" && answer["reasons"][0]["rule"].as_str().unwrap().contains("limit"),
-        "{}",
-        answer["reasons"][0]
-    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let script = "echo one two\n".repeat(MAX_SCRIPT_BYTES / 13);
+    std::fs::write(&file, format!("{}\n{}", json!({ "command": "bash", "stdin": script }), json!({ "command": "ls" })))
+        .unwrap();
+    let output = Command::new("sh")
+        .args(["-c", "ulimit -d 32768 && exec \"$0\" check --batch", env!("CARGO_BIN_EXE_gatehouse")])
+        .envs([("GATEHOUSE_HOME", "/nonexistent/gatehouse"), ("TOKIO_WORKER_THREADS", "1")])
+        .stdin(file.reopen().unwrap())
+        .output()
+        .unwrap();
+    let answers: Vec<Value> = output.stdout.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
+    assert!(answers[0]["verdict"] == "deny" && first_reason(&answers[0]).contains("2 s or 256 MiB"));
+    assert_eq!(answers[1]["verdict"], "allow");
 }

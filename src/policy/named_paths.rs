@@ -1,11 +1,13 @@
 //! Judges the paths that a command visibly names.
 
+use std::collections::HashSet;
+
 use super::bounds::Bounds;
 use super::path::{Access, Anchor, PathPattern};
 use super::place::{Certainty, Place};
 use super::ruling::{At, Ruling, quoted};
 use super::{Layer, Verdict};
-use crate::shell::{Invocation, PathUse, Reading, Touch, Value};
+use crate::shell::{PathUse, Reading, Touch, Value, Word};
 
 /// What the kernel will do for the command, whatever its paths are.
 #[derive(Clone, Copy)]
@@ -32,7 +34,10 @@ pub fn judge(ruling: &mut Ruling, reading: &Reading, shield: Shield) {
         return;
     }
     let of_invocations = reading.invocations.iter().enumerate().flat_map(|(index, invocation)| {
-        invocation.paths.iter().map(move |path| (path, Some(index), !is_search(reading, invocation)))
+        let is_run_time = |word: &&Word| matches!(word.value, Value::Unknown { .. });
+        let found: HashSet<usize> = invocation.words.iter().filter(is_run_time).map(|word| word.span.start).collect();
+        let searches = invocation.program.as_deref() == Some("find");
+        invocation.paths.iter().map(move |path| (path, Some(index), !searches && !found.contains(&path.span.start)))
     });
     for (path, invocation, is_spelled) in
         of_invocations.chain(reading.redirections.iter().map(|each| (&each.target, None, true)))
@@ -138,11 +143,4 @@ impl Named<'_> {
         let beneath = self.deep.then(|| bounds.denied_beneath(&self.place)).flatten();
         beneath.or_else(|| self.place.has_glob().then(|| bounds.denial(&self.place, Certainty::Maybe)).flatten())
     }
-}
-
-/// Whether the invocation works on names that a search finds.
-fn is_search(reading: &Reading, invocation: &Invocation) -> bool {
-    let parent = |child: &&Invocation| reading.invocations.get(child.parent?);
-    std::iter::successors(Some(invocation), parent)
-        .any(|each| matches!(each.program.as_deref(), Some("find" | "xargs")))
 }

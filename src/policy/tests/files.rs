@@ -215,7 +215,16 @@ fn files_binds_visible_writes_and_deny_binds_parents() {
         .gives(Approve, &["touch \"/srv/$x\""]);
     under("level = 'full'")
         .gives(Deny, &["mv ~/.config /tmp/a", "rm -r ~/.config", "tee -a ~/.ssh/authorized_keys"])
-        .gives(Approve, &["tar xf a.tar -C ~", "echo k >> ~/.ss?/authorized_keys", "find . -name '*.pyc' -delete"])
+        .gives(
+            Approve,
+            &[
+                "tar xf a.tar -C ~",
+                "echo k >> ~/.ss?/authorized_keys",
+                "find . -name '*.pyc' -delete",
+                "find . -name '*.o' -exec rm {} +",
+                "rm -r $(find . -name .svn)",
+            ],
+        )
         .gives(Allow, &["tar xf a.tar -C ~/app", "touch ~/a", "rm -f .*.swp", "cp a ~/b", "mv a b"]);
 }
 
