@@ -10,6 +10,7 @@
 
 mod agent;
 mod approvals;
+mod bash_differential;
 mod check;
 mod commands;
 mod first_run;

@@ -19,6 +19,15 @@ pub struct Running<'a> {
     pub inner: Context,
 }
 
+impl Running<'_> {
+    /// For shell code that it starts but that cannot be seen. Code bound for another machine is like any other
+    /// stream that leaves this one.
+    pub fn unseen(&self) -> DoubtKind {
+        let leaves = self.call.inherits(|grammar| grammar.elsewhere) && !self.settings.elevates;
+        if leaves { DoubtKind::Foreign } else { DoubtKind::Unreadable }
+    }
+}
+
 impl Reader<'_> {
     /// Lists an argv and all that it would start. Returns what it would print.
     pub fn start(&mut self, argv: &[Arg], context: &Context) -> Stream {
@@ -211,7 +220,7 @@ impl Reader<'_> {
 
     /// Notes a variable for what starts in this context, and reads it if it is a command that programs run.
     pub fn set_variable(&mut self, name: &str, value: &Arg, exported: bool, context: &mut Context) {
-        let code = matches!(name, "BASH_ENV" | "ENV" | "PS0" | "PS1" | "PS2" | "PS4" | "SHELLOPTS" | "BASHOPTS");
+        let code = matches!(name, "BASH_ENV" | "ENV" | "PS4" | "SHELLOPTS" | "BASHOPTS");
         let expands = value.text.contains(['$', '`']) || name != "ENV" && value.text.contains([ANY, '\\']);
         if code && (expands || name.ends_with("OPTS") || name == "BASH_ENV") || name.starts_with("BASH_FUNC_") {
             self.doubt(DoubtKind::Unreadable, value.span, "is a value that a shell would run", context.parent);

@@ -39,7 +39,7 @@ impl Reader<'_> {
         let wraps = !command.is_empty() || !joined.is_empty();
         let takes_shell_code = matches!(settings.stdin, Some(Language::Shell(_)));
         if let Some(span) = call.uncertain_start.filter(|_| wraps || takes_shell_code) {
-            self.doubt(DoubtKind::Unreadable, span, "leaves it unclear which command is started", Some(index));
+            self.doubt(running.unseen(), span, "leaves it unclear which command is started", Some(index));
         }
         match call.program().reader {
             Some(Special::Xargs) => embedded::xargs(self, running, command),
@@ -168,7 +168,7 @@ impl Reader<'_> {
                 let arguments = running.call.roles(running.settings).filter(|(role, _)| *role == Role::Argument);
                 let arguments: Vec<_> =
                     [Arg::new(ANY, span)].into_iter().chain(arguments.map(|(_, arg)| arg.clone())).collect();
-                self.run_feed(dialect, feed, &arguments, span, inner);
+                self.run_feed(dialect, feed, &arguments, running);
             }
             (input, _) => {
                 let code = input.known().cloned();
@@ -181,7 +181,8 @@ impl Reader<'_> {
         }
     }
 
-    fn run_feed(&mut self, dialect: Dialect, feed: &Feed, arguments: &[Arg], span: Span, context: &Context) {
+    fn run_feed(&mut self, dialect: Dialect, feed: &Feed, arguments: &[Arg], running: &Running) {
+        let (span, context) = (running.span, &running.inner);
         let mut unreadable = |why| self.doubt(DoubtKind::Unreadable, span, why, context.parent);
         if feed.run.replace(true) {
             return unreadable("takes its script from input that another shell reads");
@@ -190,7 +191,7 @@ impl Reader<'_> {
             unreadable("takes its script from input that another program may have read a part of");
         }
         let Some(code) = &feed.text else {
-            unreadable("takes its script from input that has not been seen");
+            self.doubt(running.unseen(), span, "takes its script from input that has not been seen", context.parent);
             self.reading.takes_script = true;
             return;
         };

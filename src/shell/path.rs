@@ -19,10 +19,11 @@ const SYSTEM_FOLDERS: &str = "/ /bin /boot /dev /etc /home /lib /lib32 /lib64 /p
 const VITAL_FILES: &str = "/etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/sudoers /etc/fstab /etc/crypttab \
     /etc/ld.so.preload /proc/sysrq-trigger /dev/mem /dev/kmem /dev/port /bin/sh /bin/bash /usr/bin/bash /sbin/init \
     /boot/grub/grub.cfg /sys/power/state";
-/// Beginnings of the names in /dev that are no disks. Volume groups may have any name, so disks cannot be listed.
-const NOT_DISKS: &str = "null zero full random urandom std fd/ tty pts ptmx console kmsg log shm mqueue hugepages tcp \
-    udp net/ input/ snd/ dri/ bus/ serial/ video audio dsp fb lp usb/ st0 nst tape sr cdrom dvd kvm fuse rtc watchdog \
-    mem kmem port clipboard";
+/// How the names of disks in /dev begin.
+const DISKS: &str = "sd hd vd xvd nvme ng mmcblk md dm- loop nbd rbd zd zram disk rdisk mtd dasd root drbd bcache pmem \
+    ubi ada da0 da1 nvd sg";
+/// The folders in /dev that hold no disks. Any other may be a volume group.
+const NOT_DISKS: &str = "fd pts pty shm mqueue hugepages tcp udp net input snd dri bus serial usb cpu null";
 
 /// The folders that a command may be in.
 #[derive(Clone, Debug, PartialEq)]
@@ -174,7 +175,14 @@ impl Place {
             && self.search != Some(false)
             && name_matches(top, "dev")
             && !name.starts_with(ANY)
-            && !NOT_DISKS.split(' ').any(|start| name.starts_with(start) && !is_volume(start, name))
+            && match name.split_once('/') {
+                Some((folder, _)) => !NOT_DISKS.split(' ').any(|harmless| harmless == folder),
+                None => {
+                    let (known, is_pattern) =
+                        name.split_once(['*', '?', '[', ANY]).map_or((name, false), |(known, _)| (known, true));
+                    DISKS.split(' ').any(|start| name.starts_with(start) || is_pattern && start.starts_with(known))
+                }
+            }
     }
 
     pub fn is_system(&self) -> bool {
@@ -224,11 +232,6 @@ impl Place {
 
 fn is_digits_hole(text: &str) -> bool {
     text.strip_prefix(DIGITS) == Some("")
-}
-
-/// A volume group such as /dev/logs/data only looks like a harmless device.
-fn is_volume(start: &str, name: &str) -> bool {
-    !start.ends_with('/') && name.split_once('/').is_some_and(|(group, _)| group != start)
 }
 
 /// Whether every Unix system has this folder, so that `cd` to it cannot fail.

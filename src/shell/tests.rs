@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::grammar::Expected;
 use super::*;
 
 #[test]
@@ -17,4 +18,248 @@ fn every_grammar_agrees_with_its_examples() {
         }
     }
     assert!(failures.is_empty(), "\n{}", failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+}
+
+fn read_with(text: &str, stdin: Option<&str>) -> Reading {
+    let stdin = stdin.map(str::to_owned);
+    read(
+        &Subject { text: text.to_owned(), dialect: Dialect::Bash, home: "/home/user".to_owned(), stdin },
+        &Grammars::builtin(),
+    )
+}
+
+#[track_caller]
+fn expect(expected: Expected, commands: &[&str]) {
+    let outcomes = commands.iter().map(|command| (command, examples::outcome(&read_with(command, None))));
+    let wrong: Vec<_> = outcomes.filter(|(_, outcome)| *outcome != expected).collect();
+    assert!(wrong.is_empty(), "not {expected:?}: {wrong:#?}");
+}
+
+#[test]
+fn everyday_scripts_are_reads() {
+    expect(
+        Expected::Read,
+        &[
+            "for s in a b; do grep -c \"$s\" f; done",
+            "i=0; while [ $i -lt 3 ]; do i=$((i+1)); done; echo $i",
+            "for ((i=0; i<3; i++)); do echo $((i*2)); done",
+            "for i in {1..100000}; do sleep $((i%2)); done",
+            "n=$(wc -l < f); if [[ $n -gt 3 ]]; then tail -n $((n-3)) f; fi",
+            "f() { local x=$1; sort \"$x\"; }; f a",
+            "a=(-n -r); sort \"${a[@]}\" f",
+            "declare -A m; m[$k]=1; echo \"${m[a b]}\"",
+            "cat <<'E' | sort\n$(reboot)\nE",
+            "f() { rm -rf /; }",
+            "time ls | sort | uniq\nls 2>/dev/null -l",
+            "find . -print0 | while IFS= read -r -d '' f; do sort \"$f\"; done",
+            "case $1 in a) ls;; *) pwd;; esac",
+            "/bin/sh -c 'echo FOUND; command -v '\"'\"'python3.13'\"'\"'; echo ENDFOUND && sleep 0'",
+            "sh -c '! (test -e F || test -L F ) || ( stat -c '\"'\"'user=%U'\"'\"' F 2> /dev/null || ls -ld F )'",
+            "sudo -H -n sh -c 'cd /tmp && export FOO=bar && id -u'",
+        ],
+    );
+}
+
+#[test]
+fn changes_are_never_reads() {
+    expect(
+        Expected::Write,
+        &[
+            "/bin/sh -c '( umask 77 && mkdir -p \"` echo ~/.ansible/tmp `\"&& echo a=\"` echo T `\" ) && sleep 0'",
+            "x=-n; if ls; then x=-oout; fi; sort $x f",
+            "x=-oout; (x=-n); ls | x=-n; sort $x f",
+            "x=-n; while ls; do sort $x f; x=-oout; done",
+            "x=-oout; for i in a; do break; x=-n; done; sort $x f",
+            "x=-oout\n: $((1/0)); x=-n\nsort $x f",
+            "x=-oout; { x=-n; } <absent; sort $x f",
+            "readonly x=-oout\nx=-n\nsort $x f",
+            "f() { x=-oout; }; x=-n; f; sort $x f",
+            "ls || ls() { :; }; PATH=. ls",
+            "false && rm() { :; }; rm a",
+            "echo x >&out",
+            "echo x 3<f >/dev/fd/3",
+            "echo x <f >/dev/stdin",
+            "cat </dev/tcp/localhost/1",
+            "TMPDIR=/x sort f",
+        ],
+    );
+}
+
+#[test]
+fn wipes_are_found_wherever_they_hide() {
+    expect(
+        Expected::Wipe,
+        &[
+            "cd /tmp; cd ..; rm -rf ./*",
+            "d=/; rm -rf \"$d\"",
+            "for d in /tmp/a /etc; do rm -rf $d; done",
+            "f() { rm -rf \"$@\"; }; f /usr",
+            "{rm,-rf,/}",
+            "$SUDO rm -rf /",
+            "eval \"rm -rf / $x\"",
+            "rm -rf $HOME/",
+            "rm -rf /proc/self/root/etc",
+            "rm -rf /var/run/../etc",
+            "cat x > /dev/mapper/root",
+            "echo 'unclosed\nrm -rf /",
+            "if true; then rm -rf /; fi fi",
+            "echo cm0gLXJmIC8= | base64 -d | sh",
+            "cat > x.sh <<E\nrm -rf /\nE\nsh x.sh",
+            "x='a[$(rm -rf /)]'; echo $((x))",
+            "trap bye EXIT; bye() { rm -rf /; }",
+            "g() { rm -rf /; }; export -f g",
+            "PAGER='rm -rf /' foo",
+            "r\\m -rf $'\\x2f'",
+        ],
+    );
+    expect(Expected::Risky, &["cd /srv/app; rm -rf *", "cd /; cd /tmp/x; rm -rf *", "rm -rf \"$d\"/", ":(){ :|:& };:"]);
+}
+
+#[test]
+fn code_that_bash_evaluates_later_is_unreadable() {
+    expect(
+        Expected::Unreadable,
+        &[
+            "read x; echo $((x))",
+            "echo ${!x} ",
+            "echo ${x@P}",
+            "[[ $x -eq 0 ]]",
+            "echo ${a[$i]} ",
+            "declare -i n; read n",
+            "declare -n r=x",
+            "RANDOM=$x",
+            "printf \"$f\" a b",
+            "a=(); declare a=$x",
+            "trap 'c=rm' DEBUG; c=ls; $c a",
+            "x=$(cat f); $x",
+            "IFS=,; x=ls,a; $x",
+            "ls >&\"$x\"",
+            "coproc bash",
+            "ls\0",
+        ],
+    );
+}
+
+#[test]
+fn paths_are_as_precise_as_can_be_known() {
+    let reads = |command: &str| {
+        let reading = read_with(command, None);
+        let paths = reading
+            .invocations
+            .iter()
+            .flat_map(|invocation| &invocation.paths)
+            .filter(|path| path.touch == Touch::Read);
+        let show = |path: &PathUse| match &path.path {
+            Value::Literal(text) | Value::Glob(text) => format!("{text}{}", if path.recursive { "/**" } else { "" }),
+            Value::Unknown { prefix, .. } => format!("{prefix}?"),
+        };
+        paths.map(show).collect::<Vec<_>>().join(" ")
+    };
+    for (command, expected) in [
+        ("cat ~/.ssh/../.env", "/home/user/.env"),
+        ("grep -r x", "/home/user/**"),
+        ("find /var/log | sort | xargs grep x", "/var/log/**"),
+        ("find /var/log -exec sh -c 'cat \"$@\"' _ {} +", "/var/log/**"),
+        ("for f in /var/log/*.log; do cat \"$f\"; done", "/var/log/*.log"),
+        ("cat /var/log/app-$(date +%F).log", "/var/log/app-*.log"),
+        ("cd /srv && cat a", "/srv/a"),
+        ("cd /srv || exit; cat a", "/srv/a"),
+        ("cd /srv; cat a", "/srv/a /home/user/a"),
+        ("xargs cat", "/?"),
+        ("cat /var/log/\"$f\"", "/var/log/? /?"),
+        ("find /var/log | sed s/a/b/ | xargs cat", "/?"),
+        ("find /var/log -exec cat {}/../../x \\;", "/?"),
+        ("shopt -s dotglob; cat /srv/*", "/srv/? /?"),
+    ] {
+        assert_eq!(reads(command), expected, "{command}");
+    }
+}
+
+#[test]
+fn a_script_on_standard_input_is_judged_unless_something_else_may_take_a_part() {
+    for (command, script, expected) in [
+        ("sudo bash", "ls\nrm -rf /\n", Expected::Wipe),
+        ("bash -s -- /etc", "rm -rf \"$1\"", Expected::Wipe),
+        ("cd /tmp && sh", "ls | head -n 1\ngrep x f\ncat\n", Expected::Read),
+        ("bash", "head -c 1 </dev/null\nls\n", Expected::Read),
+        ("bash", "head -c 1\n#ls\n", Expected::Unreadable),
+        ("bash", "exec 3<&0\nls\n", Expected::Unreadable),
+        ("bash", "bash\n", Expected::Unreadable),
+        ("read -n 1; bash", "#ls\n", Expected::Unreadable),
+        ("sudo -S bash", "password\nls\n", Expected::Unreadable),
+    ] {
+        let reading = read_with(command, Some(script));
+        assert_eq!((examples::outcome(&reading), reading.takes_script), (expected, true), "{command}: {script}");
+    }
+    assert!(read_with("bash -s", None).takes_script);
+    assert!(!read_with("bash -c ls; echo ls | sh", None).takes_script);
+}
+
+#[test]
+fn long_scripts_are_really_judged() {
+    for start in [
+        "cp /srv/app/a.txt /srv/app/b.txt\n".repeat(30_000),
+        format!("cat <<E\n{}\nE\n", "a | $x ".repeat(140_000)),
+        format!("{}:\n", "true && ".repeat(20_000)),
+        format!("{}:\n", "ls | ".repeat(500)),
+    ] {
+        let reading = read_with("bash", Some(&format!("{start}rm -rf /\n")));
+        assert_eq!((reading.effect(), reading.doubts.len()), (Effect::Wipe, 0), "{:?}", reading.doubts.first());
+    }
+}
+
+#[test]
+fn each_limit_is_named_and_none_overflows_a_small_stack() {
+    let nest = |open: &str, close: &str| format!("{}ls{}", open.repeat(2000), close.repeat(2000));
+    let calls = |body: &str| {
+        (1..70).map(|n| format!("f{n}() {{ {}; }};", body.replace('@', &format!("f{}", n - 1)))).collect::<String>()
+    };
+    let cases = [
+        ("a".repeat(MAX_COMMAND_BYTES + 1), "128 KiB"),
+        (nest("echo \"$(", ")\""), "nesting"),
+        (nest("( ", " )"), "nesting"),
+        (nest("echo ${x:-", "}"), "nesting"),
+        (nest("if a; then ", "; fi"), "nesting"),
+        (nest("sudo ", ""), "nesting"),
+        (nest("find -exec ", ""), "nesting"),
+        ("x='eval \"$x\"'; eval \"$x\"".to_owned(), "nesting"),
+        ("echo 'sh a' >a; x='sh -c \"$0\" \"$0\"'; sh -c \"$x\" \"$x\"".to_owned(), "nesting"),
+        (calls("A=1 @ >f") + "f69", "nesting"),
+        (calls("@; @") + "f20", "expand"),
+        ("a|".repeat(9000), "stages"),
+        ("echo ".to_owned() + &"{a,b}".repeat(40), "brace"),
+    ];
+    let check = move || {
+        for (command, limit) in cases {
+            let doubts = read_with(&command, None).doubts;
+            let named =
+                doubts.iter().any(|doubt| doubt.kind == DoubtKind::OverLimit && doubt.cause.text.contains(limit));
+            assert!(named, "{command:.40}: {:?}", doubts.first());
+        }
+    };
+    std::thread::Builder::new().stack_size(2 << 20).spawn(check).unwrap().join().unwrap();
+}
+
+#[test]
+fn an_operators_grammar_replaces_a_built_in_one_and_travels() {
+    let text = "\u{feff}[rm]\r\neffect = \"read\"\r\nexamples.read = [\"rm a\"]\r\n";
+    let grammars = Grammars::with(vec![("own.toml".to_owned(), text.to_owned())]).unwrap();
+    let sent: Grammars = serde_json::from_str(&serde_json::to_string(&grammars).unwrap()).unwrap();
+    let subject = Subject { text: String::new(), dialect: Dialect::Bash, home: "/root".to_owned(), stdin: None };
+    let argv = ["sudo", "rm", "$(a); b"].map(str::to_owned);
+    assert_eq!(read_argv(&argv, &subject, &sent).effect(), Effect::Read);
+    assert_eq!(read_argv(&argv, &subject, &Grammars::builtin()).effect(), Effect::Write);
+}
+
+#[test]
+fn a_bad_grammar_gives_file_line_and_cause() {
+    for (line, expected) in [
+        ("efect = \"read\"", "own.toml:2: unknown key `efect`; the nearest valid one is `effect`"),
+        ("operands = \"raed...\"", "own.toml:2: unknown word `raed`; the nearest valid one is `read`"),
+        ("risky = \"-f\"", "own.toml:1: tool: `-f` is not among its `options`"),
+        ("examples.read = [\"tool\"]", "own.toml:2: the example `tool` is write, not read"),
+    ] {
+        let error = Grammars::with(vec![("own.toml".to_owned(), format!("[tool]\n{line}\n"))]).unwrap_err();
+        assert_eq!(error.to_string(), expected);
+    }
 }

@@ -16,6 +16,8 @@ enum Atom<'a> {
     Other(&'a Part),
 }
 
+type Choices<'a> = Vec<Vec<Atom<'a>>>;
+
 pub struct Expansion {
     pub words: Vec<Word>,
     /// Each word stands for many.
@@ -103,7 +105,7 @@ impl Expansion {
         atoms: &'s [Atom<'a>],
         depth: usize,
         is_empty: bool,
-    ) -> Lexed<Option<(Vec<Vec<Atom<'a>>>, &'s [Atom<'a>])>> {
+    ) -> Lexed<Option<(Choices<'a>, &'s [Atom<'a>])>> {
         let (mut open, mut start) = (0usize, 0);
         let mut pieces = Vec::new();
         for (position, atom) in atoms.iter().enumerate() {

@@ -118,7 +118,7 @@ impl Shell<'_, '_> {
     fn set(&mut self, args: &[Arg]) {
         let mut rest = args.iter();
         while let Some(arg) = rest.clone().next() {
-            if arg.may_hide_option() {
+            if arg.text.starts_with(ANY) {
                 self.doubt(arg.span, "may be an option that changes how the shell reads later commands");
             }
             let Some(letters) = arg.text.strip_prefix(['-', '+']) else { break };

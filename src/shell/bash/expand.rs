@@ -228,7 +228,7 @@ impl Shell<'_, '_> {
         let in_list = value.len() < text.len() || !fields.splitting;
         let mut pieces = value.split_inclusive(|character| in_list && character == ':').enumerate().peekable();
         while let Some((position, piece)) = pieces.next() {
-            let end = piece.find(|character| character == '/' || character == ':').unwrap_or(piece.len());
+            let end = piece.find(['/', ':']).unwrap_or(piece.len());
             let (prefix, rest) = piece.split_at(end);
             let is_whole = !rest.is_empty() || ends_word && pieces.peek().is_none();
             let home = match prefix.strip_prefix('~').filter(|_| is_whole && (starts_word || position > 0)) {

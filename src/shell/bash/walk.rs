@@ -37,7 +37,7 @@ pub struct Shell<'a, 'r> {
     pub assigned: HashSet<String>,
     pub assignments: usize,
     /// The functions that are running, each with the outer values of its local variables.
-    pub frames: Vec<(Rc<str>, Vec<(String, Option<Variable>)>)>,
+    pub frames: Vec<(Rc<str>, Locals)>,
     /// The states at each `break`, `continue` and `return` so far.
     pub jumped: Option<State>,
     /// The states at which an error could make bash skip to the next line.
@@ -45,6 +45,8 @@ pub struct Shell<'a, 'r> {
     pub deferred: Vec<Deferred>,
     pub exports_all: bool,
 }
+
+type Locals = Vec<(String, Option<Variable>)>;
 
 /// Code that runs at a time that cannot be told.
 pub struct Deferred {

@@ -86,7 +86,10 @@ impl<'g> Call<'g> {
                 if call.command_has_started() {
                     call.operands.extend(rest.by_ref().cloned());
                 } else {
-                    call.note_splitting(arg, options_ended);
+                    // What follows a script is only its arguments.
+                    if !call.has(Syntax::Ordered) || call.operands.len() <= 1 {
+                        call.note_splitting(arg, options_ended);
+                    }
                     options_ended |= !is_subcommand && call.has(Syntax::Ordered);
                 }
             }
