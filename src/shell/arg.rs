@@ -68,7 +68,10 @@ impl Arg {
 
     /// Whether the program could take it, or a word that it splits into, for an option that cannot be told.
     pub fn may_hide_option(&self) -> bool {
-        self.text.starts_with(ANY) || self.may_add_words()
+        // Any hole may be empty, if the program that fills it fails.
+        let after_holes =
+            self.text.starts_with(HOLES) && self.text.trim_start_matches([DIGITS, NAME, FOUND]).starts_with(['-', ANY]);
+        after_holes || self.may_add_words()
     }
 
     pub fn may_add_words(&self) -> bool {

@@ -124,8 +124,13 @@ impl Reader<'_> {
         let known_input = input.known().cloned();
         let reads_input = self.note_paths(&running, dry);
         self.note_variables(&mut running);
+        let reads_input = reads_input || settings.stdin_is_data;
+        // A password is taken before the command starts. Other wrappers pass their input on.
+        if reads_input && settings.elevates {
+            self.consume(&input, span, Some(index));
+        }
         let output = self.launch(&running);
-        if reads_input || settings.stdin_is_data {
+        if reads_input {
             self.consume(&input, span, Some(index));
         }
         if call.inherits(|grammar| grammar.downloads) {
@@ -195,6 +200,17 @@ impl Reader<'_> {
         }
         let tree = call.is_recursive();
         let adjust = |access: Access| Access { tree: access.tree || tree, ..if dry { access.dry() } else { access } };
+        if let Some(access) = settings.operands.first_path().filter(|access| access.touches().contains(&Touch::Read)) {
+            // A word that is meant as text may turn into further operands, or into an option that makes it recurse.
+            let access = Access { tree: access.tree || tree, ..Access::READ };
+            for (_, arg) in call.roles(settings).filter(|(role, _)| *role == Role::Text) {
+                if call.hidden == Some(arg.span) || arg.may_add_words() {
+                    self.touch(index, &Arg::new(ANY, arg.span), access, own);
+                } else if arg.splits && (arg.pattern.is_some() || arg.found.is_some()) {
+                    self.touch(index, arg, access, own);
+                }
+            }
+        }
         let mut any_path = false;
         for (role, arg) in settings.operands.assign(&call.operands) {
             if let Role::Path(access) = role {

@@ -77,6 +77,7 @@ impl Reader<'_> {
         let Running { index, ref own, ref inner, .. } = *running;
         let analyse = match language {
             Language::Shell(dialect) => return self.run_code(dialect, code, &[], inner),
+            Language::Foreign if code.text.starts_with(ANY) => return self.unseen_code(language, code.span, index),
             Language::Foreign if code.text.trim().is_empty() => return,
             Language::Foreign => return self.foreign(index, code.span, "is code in a language that cannot be read"),
             Language::Sql => embedded::sql,
@@ -217,7 +218,12 @@ impl Reader<'_> {
     }
 
     fn unseen_code(&mut self, language: Language, span: Span, index: usize) {
-        let kind = if matches!(language, Language::Shell(_)) { DoubtKind::Unreadable } else { DoubtKind::Foreign };
+        let downloaded = language == Language::Foreign && self.downloads > 0;
+        let kind = if downloaded || matches!(language, Language::Shell(_)) {
+            DoubtKind::Unreadable
+        } else {
+            DoubtKind::Foreign
+        };
         let why = "runs code that it is sent at run time";
         self.raise(index, Effect::Write, span, why);
         self.doubt(kind, span, why, Some(index));

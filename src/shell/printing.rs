@@ -18,6 +18,10 @@ pub fn output(prints: Prints, running: &Running, input: Option<(&Stream, Option<
     let files = || settings.operands.assign(&call.operands).filter(|(role, _)| matches!(role, Role::Path(_)));
     let only_input = input.filter(|_| files().all(|(_, file)| file.text == "-" || prints == Prints::Tee));
     match (prints, only_input) {
+        // Of two formats, the rule has tested only one.
+        (Prints::Number, _) if call.options.iter().filter(|given| !given.values.is_empty()).count() > 1 => {
+            Stream::Unknown
+        }
         (Prints::Number, _) => Stream::Lines(Rc::new(Arg::new(DIGITS, span))),
         (Prints::Word, _) => text(format!("{NAME}\n")),
         (Prints::Temporary, _) => text(format!("/tmp/tmp.{NAME}\n")),
@@ -55,6 +59,8 @@ fn echo(args: &[Arg]) -> Option<Arg> {
     let (options, words) = args.split_at_checked(args.iter().take_while(is_option).count())?;
     if let [only] = words
         && only.pattern.is_some()
+        && !only.text.starts_with(['-', ANY])
+        && !only.text.contains([' ', '\t', '\n', '\\', '\'', '"', ANY])
     {
         return Some(Arg { text: format!("{FOUND}\n"), ..Arg::found(vec![only.clone()], false, only.span) });
     }
@@ -70,7 +76,8 @@ fn echo(args: &[Arg]) -> Option<Arg> {
 
 fn printf(args: &[Arg]) -> Option<String> {
     let (format, values) = args.split_first()?;
-    let format = format.literal().filter(|format| format.len() * values.len() <= 1 << 16)?;
+    let format =
+        format.literal().filter(|format| !format.starts_with('-') && format.len() * values.len() <= 1 << 16)?;
     let mut values = values.iter().peekable();
     let mut text = String::new();
     loop {

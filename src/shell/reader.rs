@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::arg::{Arg, HOLES, has_holes};
+use super::arg::{ANY, Arg, HOLES, has_holes};
 use super::context::{Context, Stream};
 use super::grammar::{Access, Grammars};
 use super::limit::{self, Limit, MAX_DEPTH};
@@ -177,7 +177,26 @@ impl<'a> Reader<'a> {
 
     fn uses(&mut self, arg: &Arg, access: Access, context: &Context) -> Vec<(PathUse, Finding)> {
         let mut uses = Vec::new();
-        for place in self.places(arg, &context.folders) {
+        let mut places = self.places(arg, &context.folders);
+        // A program that fails prints nothing, which leaves another path.
+        if access.touches() == [Touch::Read]
+            && has_holes(&arg.text)
+            && !arg.text.contains(ANY)
+            && !arg.text.starts_with("/dev/fd/")
+        {
+            let emptied = Arg {
+                pattern: arg.pattern.as_ref().map(|pattern| pattern.replace(HOLES, "")),
+                ..Arg::new(arg.text.replace(HOLES, ""), arg.span)
+            };
+            let moves = arg
+                .text
+                .split('/')
+                .any(|name| has_holes(name) && name.replace(HOLES, "").chars().next().is_none_or(|first| first == '.'));
+            if moves && !emptied.text.is_empty() {
+                places.extend(self.places(&emptied, &context.folders));
+            }
+        }
+        for place in places {
             let touches = access.touches();
             if place.is_input() && touches == [Touch::Read] || place.is_stream() && !touches.contains(&Touch::Delete) {
                 continue;

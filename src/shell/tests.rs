@@ -77,6 +77,9 @@ fn changes_are_never_reads() {
             "ls || ls() { :; }; PATH=. ls",
             "false && rm() { :; }; rm a",
             "echo x >&out",
+            "UID=1; rm() { :; }\nrm a",
+            "sort $(grep -c x absent)-oout",
+            "sed ':a#;w out'",
             "echo x 3<f >/dev/fd/3",
             "echo x <f >/dev/stdin",
             "cat </dev/tcp/localhost/1",
@@ -112,7 +115,7 @@ fn wipes_are_found_wherever_they_hide() {
             "r\\m -rf $'\\x2f'",
         ],
     );
-    expect(Expected::Risky, &["cd /srv/app; rm -rf *", "cd /; cd /tmp/x; rm -rf *", "rm -rf \"$d\"/", ":(){ :|:& };:"]);
+    expect(Expected::Risky, &["cd /srv/app; rm -rf *", "cd /; cd /tmp/x; rm -rf *", "rm -rf \"$d\"/"]);
 }
 
 #[test]
@@ -135,6 +138,8 @@ fn code_that_bash_evaluates_later_is_unreadable() {
             "IFS=,; x=ls,a; $x",
             "ls >&\"$x\"",
             "coproc bash",
+            ":(){ :|:& };:",
+            "f() { rm a; }; readonly -f f; f() { :; }; f",
             "ls\0",
         ],
     );
@@ -166,9 +171,12 @@ fn paths_are_as_precise_as_can_be_known() {
         ("cd /srv || exit; cat a", "/srv/a"),
         ("cd /srv; cat a", "/srv/a /home/user/a"),
         ("xargs cat", "/?"),
+        ("grep $x", "/?"),
+        ("grep /etc/s*", "/etc/s*"),
+        ("cat $(find /srv)/etc/shadow", "/srv/** /etc/shadow"),
         ("cat /var/log/\"$f\"", "/var/log/? /?"),
         ("find /var/log | sed s/a/b/ | xargs cat", "/?"),
-        ("find /var/log -exec cat {}/../../x \\;", "/?"),
+        ("find /var/log -exec cat {}/../../x \\;", "/? /x"),
         ("shopt -s dotglob; cat /srv/*", "/srv/? /?"),
     ] {
         assert_eq!(reads(command), expected, "{command}");
@@ -220,8 +228,9 @@ fn each_limit_is_named_and_none_overflows_a_small_stack() {
         (nest("( ", " )"), "nesting"),
         (nest("echo ${x:-", "}"), "nesting"),
         (nest("if a; then ", "; fi"), "nesting"),
-        (nest("sudo ", ""), "nesting"),
-        (nest("find -exec ", ""), "nesting"),
+        ("sudo ".repeat(70), "nesting"),
+        ("find -exec ".repeat(70), "nesting"),
+        (nest("sudo ", ""), "expand"),
         ("x='eval \"$x\"'; eval \"$x\"".to_owned(), "nesting"),
         ("echo 'sh a' >a; x='sh -c \"$0\" \"$0\"'; sh -c \"$x\" \"$x\"".to_owned(), "nesting"),
         (calls("A=1 @ >f") + "f69", "nesting"),

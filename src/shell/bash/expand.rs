@@ -89,7 +89,9 @@ impl Fields {
         let plain = |separators: &&str| separators.chars().all(|separator| DEFAULT_IFS.contains(separator));
         match separators.filter(plain) {
             _ if !self.splitting => self.push_value(value),
-            Some(_) if value.pattern.is_some() => self.push_value(value),
+            Some(_) if value.pattern.is_some() && !value.text.contains([' ', '\t', '\n', ANY]) => {
+                self.push_value(value)
+            }
             Some(separators) => {
                 for (position, piece) in value.text.split(|character| separators.contains(character)).enumerate() {
                     if position > 0 {

@@ -102,7 +102,7 @@ impl Shell<'_, '_> {
         if is_integer && value.text.strip_prefix(DIGITS) != Some("") {
             self.calculate(&value);
         }
-        if self.attributed.contains_key(name) {
+        if !self.is_followed(name) {
             self.may_abort();
         }
         let exported = exported || self.exports_all || self.exported.contains(name);
@@ -144,6 +144,9 @@ impl Shell<'_, '_> {
         let has = |letters: &str| options.iter().any(|option| option.text.contains(|letter| letters.contains(letter)));
         let exports = builtin == "export" || has("x");
         if has("fF") {
+            if let Some(name) = operands.first().filter(|_| builtin == "readonly" || has("r")) {
+                self.doubt(name.span, "keeps a function from being defined again");
+            }
             return operands.iter().filter(|_| exports).for_each(|name| match name.literal() {
                 Some(function) => self.export_function(function, name.span),
                 None => self.doubt(name.span, "exports a function that is named only at run time"),

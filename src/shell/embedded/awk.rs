@@ -36,8 +36,9 @@ pub fn awk(program: &str) -> Findings {
         match token {
             Token::Name(name) => match (name.as_str(), after) {
                 ("print" | "printf", _) => printing = Some(0),
-                ("getline", _) => getting = true,
-                ("system", _) => {
+                // These may touch a number, as in `0x1system(…)`.
+                (name, _) if name.ends_with("getline") => getting = true,
+                (name, [Token::Mark('('), ..]) if name.ends_with("system") => {
                     findings.opaque = Some(RUNS);
                     findings.commands.extend(after.get(1).and_then(text));
                 }

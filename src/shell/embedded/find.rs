@@ -10,7 +10,7 @@ use crate::shell::reader::Reader;
 use crate::shell::{Effect, Span};
 
 /// These leave nearly every file in the search.
-const SWITCHES: &str = "( ) ! , -not -a -and -o -or -true -depth -d -follow -mount -xdev -x -daystart -noleaf -nowarn \
+const SWITCHES: &str = "! -not -a -and -true -depth -d -follow -mount -xdev -x -daystart -noleaf -nowarn \
     -warn -ignore_readdir_race -noignore_readdir_race -print -print0 -ls -readable -writable -help --help -version \
     --version -H -L -P -E -X -s";
 const SETTINGS: &str = "-mindepth -maxdepth -regextype -type -xtype -fstype -printf -D";
@@ -28,7 +28,8 @@ pub fn find(reader: &mut Reader, index: usize, args: &[Arg], context: &Context) 
     let (roots, expression) = args.split_at(args.iter().take_while(is_root).count());
     let span = reader.reading.invocations.get(index).map(|invocation| invocation.span).unwrap_or_default();
     let roots = if roots.is_empty() { vec![Arg::new(".", span)] } else { roots.to_vec() };
-    let mut search = Search { reader, index, context, roots, narrowed: false, negated: false, prints_paths: true };
+    let mut search =
+        Search { reader, index, context, roots, narrowed: false, negated: false, groups: 0, prints_paths: true };
     for root in search.roots.clone() {
         search.check(&root, root.may_hide_option());
         search.reader.touch(index, &root, Access { tree: true, ..Access::LIST }, context);
@@ -48,6 +49,8 @@ struct Search<'a, 'r> {
     /// A test has left most files out of the current alternative.
     narrowed: bool,
     negated: bool,
+    /// How many brackets are open.
+    groups: usize,
     prints_paths: bool,
 }
 
@@ -57,6 +60,9 @@ impl Search<'_, '_> {
         let listed = |list: &str| list.split(' ').any(|entry| entry == name);
         let negated = std::mem::replace(&mut self.negated, matches!(name, "!" | "-not"));
         match name {
+            "(" => self.groups += 1,
+            ")" => self.groups = self.groups.saturating_sub(1),
+            "-o" | "-or" | "," => self.narrowed &= self.groups > 0,
             "-delete" => {
                 self.reader.raise(self.index, Effect::Risky, word.span, "deletes what it finds");
                 let found = self.found(word.span);

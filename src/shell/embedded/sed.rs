@@ -36,7 +36,7 @@ impl Sed<'_> {
             '#' => drop(self.line()),
             ':' | 'b' | 't' | 'T' | 'v' => {
                 self.skip(" \t");
-                while self.rest.next_if(|next| !next.is_whitespace() && !";}#".contains(*next)).is_some() {}
+                while self.rest.next_if(|next| !next.is_whitespace() && !";}".contains(*next)).is_some() {}
             }
             'a' | 'i' | 'c' => {
                 while let Some(character) = self.rest.next().filter(|next| *next != '\n') {
