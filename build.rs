@@ -20,7 +20,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         for (program, mut grammar) in programs {
             let aliases = grammar.get("aliases").and_then(toml::Value::as_str).unwrap_or_default();
             for name in aliases.split_whitespace().chain([program.as_str()]) {
-                if let Some((_, other)) = names.insert(name.to_owned(), (pieces.len(), file)) {
+                // An alias is in the space of its table, such as `ps:`, where case does not count.
+                let name = match program.split_once(':').filter(|(space, _)| !space.is_empty()) {
+                    Some((space, _)) if name != program => format!("{space}:{}", name.to_lowercase()),
+                    Some(_) => name.to_lowercase(),
+                    None => name.to_owned(),
+                };
+                if let Some((_, other)) = names.insert(name.clone(), (pieces.len(), file)) {
                     return Err(format!("{place}: {name} is also in {}", other.display()).into());
                 }
             }

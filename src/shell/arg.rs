@@ -25,6 +25,8 @@ pub struct Arg {
     /// It is one of a list that a program printed.
     pub listed: bool,
     pub found: Option<Rc<Found>>,
+    /// As a path or a program's name, it is spelled by Windows' rules.
+    pub windows: bool,
     pub span: Span,
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer};
 
-use super::grammar::{Expected, Grammar, GrammarError, Grammars, Program};
+use super::grammar::{Expected, Grammar, GrammarError, Grammars, Program, Space};
 use super::{Dialect, DoubtKind, Effect, Reading, Subject};
 
 impl Grammars {
@@ -31,7 +31,12 @@ pub fn failures(program: &Program, grammars: &Grammars) -> Vec<GrammarError> {
         for (expected, examples) in &grammar.examples {
             for example in examples {
                 let text = example.get_ref().clone();
-                let subject = Subject { text, dialect: Dialect::Bash, home: "/home/user".to_owned(), stdin: None };
+                let (dialect, home) = match Space::of(&program.name) {
+                    Some(Space::Cmdlet | Space::Dotnet) => (Dialect::Powershell, "C:/Users/user"),
+                    Some(Space::Windows | Space::Builtin) => (Dialect::Cmd, "C:/Users/user"),
+                    None => (Dialect::Bash, "/home/user"),
+                };
+                let subject = Subject { text, dialect, home: home.to_owned(), stdin: None };
                 let found = outcome(&super::read(&subject, grammars));
                 if found != *expected {
                     let [found, expected] = [found, *expected].map(|kind| format!("{kind:?}").to_lowercase());

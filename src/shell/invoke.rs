@@ -5,7 +5,7 @@ use super::context::{Context, Stream, holds_command};
 use super::grammar::{Access, Call, Grammar, Role, Settings, Special};
 use super::path::{Folders, file_name};
 use super::reader::Reader;
-use super::{Dialect, DoubtKind, Effect, Invocation, Span, Touch, embedded, printing};
+use super::{Dialect, DoubtKind, Effect, Invocation, Span, Touch, embedded, printing, windows};
 
 /// One invocation, while its grammar is applied.
 pub struct Running<'a> {
@@ -28,9 +28,21 @@ impl Running<'_> {
     }
 }
 
+/// A program as its shell finds it, with its arguments sorted.
+pub struct Identity<'g> {
+    pub name: String,
+    pub call: Call<'g>,
+    pub on_system_path: bool,
+}
+
 impl Reader<'_> {
     /// Lists an argv and all that it would start. Returns what it would print.
     pub fn start(&mut self, argv: &[Arg], context: &Context) -> Stream {
+        self.start_as(argv, None, context)
+    }
+
+    /// The same, for a shell that may have found the program in its own way.
+    pub fn start_as(&mut self, argv: &[Arg], identity: Option<Identity>, context: &Context) -> Stream {
         let span = span_of(argv);
         let Some((program, args)) = argv.split_first() else { return Stream::Empty };
         let bytes: usize = argv.iter().map(|arg| 120 + 3 * arg.text.len()).sum();
@@ -45,12 +57,19 @@ impl Reader<'_> {
             elevated: context.elevated,
             ..Invocation::default()
         });
-        let output = self.identify(index, program, args, context);
+        let output = self.identify(index, program, args, identity, context);
         self.ascend();
         output
     }
 
-    fn identify(&mut self, index: usize, program: &Arg, args: &[Arg], context: &Context) -> Stream {
+    fn identify(
+        &mut self,
+        index: usize,
+        program: &Arg,
+        args: &[Arg],
+        identity: Option<Identity>,
+        context: &Context,
+    ) -> Stream {
         let typed = file_name(&program.text);
         if has_holes(typed) || program.pattern.is_some() || program.may_add_words() {
             let why = "names its program only at run time";
@@ -65,14 +84,21 @@ impl Reader<'_> {
             return Stream::Unknown;
         }
 
-        let (name, grammar) = self.grammars.program(typed);
-        let call = Call::parse(grammar, args);
-        let environment = context.environment;
-        let on_system_path =
-            environment.finds_system_program(&program.text) || grammar.builtin && typed == program.text;
+        let (grammars, environment) = (self.grammars, context.environment);
+        let identity = identity.or_else(|| windows::identify(grammars, program, args, environment));
+        let Identity { name, call, on_system_path } = identity.unwrap_or_else(|| {
+            let (name, grammar) = grammars.program(typed);
+            let on_system_path =
+                environment.finds_system_program(&program.text) || grammar.builtin && typed == program.text;
+            Identity { name: name.to_owned(), call: Call::parse(grammar, args), on_system_path }
+        });
+        let grammar = call.program();
+        if let Some(arg) = windows::batch_syntax(program, args) {
+            self.doubt(DoubtKind::Unreadable, arg.span, "is syntax to cmd, which runs this batch file", Some(index));
+        }
         let altered = !grammar.builtin && (environment.loader || environment.settings && !call.is_harmless());
         if let Some(invocation) = self.reading.invocations.get_mut(index) {
-            invocation.program = Some(name.to_owned());
+            invocation.program = Some(name);
             invocation.on_system_path = on_system_path;
             invocation.altered_environment = altered;
             invocation.canonical = call.canonical();
@@ -81,7 +107,9 @@ impl Reader<'_> {
             if call.asks_for_help() { Stream::Unknown } else { self.apply(index, program, grammar, &call, context) };
         if !on_system_path {
             self.raise(index, Effect::Write, program.span, "is not the system's own program");
-            if program.text.contains('/') {
+            if program.windows {
+                self.run_file(index, &windows::path_arg(program.clone(), self.home), None, context);
+            } else if program.text.contains('/') {
                 self.run_file(index, program, None, context);
             }
         }

@@ -7,7 +7,7 @@ use super::invoke::Running;
 use super::limit::{Limit, MAX_SCRIPT_BYTES};
 use super::path::file_name;
 use super::reader::Reader;
-use super::{Dialect, DoubtKind, Effect, Origin, Span, embedded};
+use super::{Dialect, DoubtKind, Effect, Origin, Span, cmd, embedded, powershell, windows};
 
 impl Reader<'_> {
     /// Returns what the started command prints.
@@ -44,6 +44,9 @@ impl Reader<'_> {
         match call.program().reader {
             Some(Special::Xargs) => embedded::xargs(self, running, command),
             Some(Special::Parallel) => embedded::parallel(self, running, &command),
+            Some(Special::Powershell) => powershell::launch(self, running),
+            Some(Special::Cmd) => cmd::launch(self, running),
+            Some(Special::Diskpart) => windows::diskpart(self, running),
             _ if !command.is_empty() => return self.start(&command, inner),
             _ if !joined.is_empty() => self.run_code(Dialect::Sh, &Arg::joined(&joined), &[], inner),
             _ => {
@@ -114,7 +117,7 @@ impl Reader<'_> {
         self.doubt(DoubtKind::Foreign, span, why, Some(index));
     }
 
-    fn run_script(&mut self, script: &Arg, running: &Running) {
+    pub fn run_script(&mut self, script: &Arg, running: &Running) {
         let language = running.settings.stdin.unwrap_or(Language::Foreign);
         let places = self.places(script, &running.own.folders);
         if script.text == "-" || places.iter().any(|place| place.is_input()) {
@@ -156,7 +159,7 @@ impl Reader<'_> {
         self.written.insert(name, content);
     }
 
-    fn run_input(&mut self, language: Language, running: &Running) {
+    pub fn run_input(&mut self, language: Language, running: &Running) {
         let Running { index, span, ref inner, .. } = *running;
         match (&inner.input, language) {
             (Stream::Empty, _) => {}

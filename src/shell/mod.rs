@@ -2,6 +2,7 @@
 
 mod arg;
 mod bash;
+mod cmd;
 mod context;
 mod embedded;
 mod examples;
@@ -10,15 +11,18 @@ mod invoke;
 mod launch;
 mod limit;
 mod path;
+mod powershell;
 mod printing;
 mod reader;
 mod reading;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use arg::Arg;
 use context::Context;
 pub use grammar::{GrammarError, Grammars};
+use invoke::Identity;
 pub use limit::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
 use reader::Reader;
 pub use reading::*;
@@ -59,6 +63,9 @@ pub fn read_argv(argv: &[String], subject: &Subject, grammars: &Grammars) -> Rea
 pub fn canonical(words: &[String], grammars: &Grammars) -> Option<(String, Canonical)> {
     let (program, rest) = words.split_first()?;
     let args: Vec<_> = rest.iter().map(|word| Arg::new(word, Span::default())).collect();
+    if let Some(Identity { name, call, .. }) = windows::identify_in_rule(grammars, program, &args) {
+        return Some((name, call.canonical()));
+    }
     let (name, grammar) = grammars.program(path::file_name(program));
     Some((name.to_owned(), grammar::Call::parse(grammar, &args).canonical()))
 }

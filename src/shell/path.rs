@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use wildmatch::WildMatch;
 
-use super::Value;
 use super::arg::{ANY, Arg, DIGITS, FOUND, NAME};
+use super::{Value, windows};
 
 /// More candidates for the current folder than this count as an unknown one.
 const MAX_FOLDERS: usize = 8;
@@ -52,7 +52,8 @@ pub struct Place {
 
 impl Folders {
     pub fn starting_in(home: &str) -> Self {
-        Self(Rc::new(vec![(normalize(&escape(home)), Standing::Start)]))
+        let home = if windows::path::has_drive(home) { home.replace('\\', "/") } else { escape(home) };
+        Self(Rc::new(vec![(normalize(&home), Standing::Start)]))
     }
 
     pub fn unknown() -> Self {
@@ -65,6 +66,10 @@ impl Folders {
             [(pattern, _)] => literal(pattern),
             _ => None,
         }
+    }
+
+    pub fn are_on_windows(&self) -> bool {
+        self.0.iter().all(|(pattern, _)| windows::path::has_drive(pattern.trim_start_matches('/')))
     }
 
     pub fn enter(&self, target: &Arg) -> Self {
@@ -116,6 +121,16 @@ impl Folders {
         let pattern = arg.pattern.clone().unwrap_or_else(|| escape(&arg.text));
         let place =
             |path: &str, standing| Place { pattern: normalize(path), standing, search: None, listed: arg.listed };
+        if arg.windows {
+            let within = |(folder, standing): &(String, Standing)| {
+                let patterns = windows::path::patterns(&arg.text, folder).into_iter();
+                let standing = *standing;
+                patterns.map(move |(path, is_relative)| (path, if is_relative { standing } else { Standing::Named }))
+            };
+            let mut patterns: Vec<_> = self.0.iter().flat_map(within).collect();
+            patterns.dedup();
+            return patterns.iter().map(|(path, standing)| place(path, *standing)).collect();
+        }
         if pattern.starts_with(['/', ANY, FOUND]) {
             return vec![place(&pattern, Standing::Named)];
         }
@@ -186,15 +201,25 @@ impl Place {
     }
 
     pub fn is_system(&self) -> bool {
-        SYSTEM_FOLDERS.split(' ').any(|folder| self.covers(folder))
+        match self.folded() {
+            Some(folded) => windows::path::SYSTEM_FOLDERS.split('|').any(|folder| folded.covers(folder)),
+            None => SYSTEM_FOLDERS.split(' ').any(|folder| self.covers(folder)),
+        }
     }
 
     pub fn is_home(&self, home: &str) -> bool {
-        self.standing == Standing::Named && self.covers(home)
+        let on_drive = self.folded().zip(windows::path::fold(&home.replace('\\', "/")));
+        self.standing == Standing::Named && on_drive.map_or_else(|| self.covers(home), |(own, home)| own.covers(&home))
+    }
+
+    /// The form in which paths on Windows are compared.
+    fn folded(&self) -> Option<Self> {
+        windows::path::fold(&self.pattern).map(|pattern| Self { pattern, ..*self })
     }
 
     pub fn is_vital(&self) -> bool {
-        self.standing != Standing::Fallback && VITAL_FILES.split(' ').any(|file| self.could_be(file))
+        self.standing != Standing::Fallback
+            && (VITAL_FILES.split(' ').any(|file| self.could_be(file)) || windows::path::is_vital(&self.pattern))
     }
 
     /// All that is in a folder, or a list that a program made.

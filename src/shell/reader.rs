@@ -61,12 +61,10 @@ impl<'a> Reader<'a> {
 
     /// Reads one of the sources as a new shell would. `arguments` are `$0`, `$1` and so on.
     pub fn read_source(&mut self, dialect: Dialect, text: &str, source: usize, arguments: &[Arg], context: &Context) {
-        let span = Span { source, start: 0, end: text.len() };
         match dialect {
             Dialect::Bash | Dialect::Sh => bash::read(self, dialect, text, source, arguments, context),
-            Dialect::Powershell | Dialect::Cmd => {
-                self.doubt(DoubtKind::Unreadable, span, "is in a dialect that cannot be read", context.parent);
-            }
+            Dialect::Powershell => super::powershell::read(self, text, source, context),
+            Dialect::Cmd => super::cmd::read(self, text, source, context),
         }
     }
 

@@ -109,7 +109,8 @@ impl<'g> Call<'g> {
                 self.unknown_subcommand =
                     Some((grammar.worst_subcommand().clamp(Effect::Write, Effect::Risky), arg.span));
             }
-            let sub = grammar.subcommand(&arg.text);
+            let folded = self.has(Syntax::Slashes).then(|| arg.text.to_lowercase());
+            let sub = grammar.subcommand(folded.as_ref().unwrap_or(&arg.text));
             // An option that the grammar does not spell out may take this word as its value.
             let may_be_value = |last: &&mut Given| {
                 last.values.is_empty() && last.spec.is_none_or(|spec| spec.names.iter().any(|name| name.contains('*')))
@@ -137,7 +138,7 @@ impl<'g> Call<'g> {
             && self.early_operands().ends_in_command(&self.operands)
     }
 
-    fn note_splitting(&mut self, arg: &Arg, options_ended: bool) {
+    pub(super) fn note_splitting(&mut self, arg: &Arg, options_ended: bool) {
         if arg.may_add_words() {
             self.uncertain_start.get_or_insert(arg.span);
             if !options_ended {
@@ -148,6 +149,9 @@ impl<'g> Call<'g> {
 
     /// Returns whether the word was an option.
     fn try_option(&mut self, arg: &Arg, rest: &mut Iter<Arg>) -> bool {
+        if self.has(Syntax::Slashes) {
+            return self.try_switch(arg, rest);
+        }
         let text = arg.text.as_str();
         let (name, value) = text.split_once('=').map_or((text, None), |(name, _)| (name, Some(name.len() + 1)));
         let dashed = text.starts_with('-') || text.starts_with('+') && self.has(Syntax::Plus);
@@ -214,7 +218,7 @@ impl<'g> Call<'g> {
         }
     }
 
-    fn option(
+    pub(super) fn option(
         &mut self,
         spec: Option<&'g Spec>,
         typed: String,
@@ -240,7 +244,7 @@ impl<'g> Call<'g> {
         self.options.push(Given { spec, typed, values, span: arg.span });
     }
 
-    fn exact(&self, name: &str) -> Option<&'g Spec> {
+    pub(super) fn exact(&self, name: &str) -> Option<&'g Spec> {
         self.chain().find_map(|grammar| grammar.options.exact(name))
     }
 

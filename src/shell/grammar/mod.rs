@@ -5,15 +5,18 @@ mod options;
 mod role;
 mod rules;
 mod schema;
+mod space;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-pub use call::Call;
+pub use call::{Call, Given};
+pub use options::{Options, Spec};
 pub use role::{Access, Language, Role};
 pub use rules::Settings;
 pub use schema::{Expected, Grammar, Prints, Special};
 use serde::{Serialize, Serializer};
+pub use space::Space;
 use toml::Spanned;
 use wildmatch::WildMatch;
 
@@ -31,7 +34,7 @@ pub struct Grammars {
 
 #[derive(Debug)]
 pub struct Program {
-    name: String,
+    pub name: String,
     pub grammar: Grammar,
     pub file: Arc<File>,
 }
@@ -74,7 +77,7 @@ impl Grammars {
                 .map_err(|error| file.error(error.span().unwrap_or_default().start, explain(error.message())))?;
             for (name, mut grammar) in programs {
                 let error = |cause| file.error(name.span().start, format!("{}: {cause}", name.get_ref()));
-                grammar.prepare();
+                grammar.prepare_as(name.get_ref());
                 grammar.validate(&[]).map_err(error)?;
                 if let Some(other) = own.iter().find(|other| other.name == *name.get_ref()) {
                     return Err(error(format!("is also in {}", other.file.name)));
@@ -91,13 +94,39 @@ impl Grammars {
 
     /// The program's own name and its grammar, which for an unknown program proves nothing.
     pub(super) fn program<'a>(&'a self, typed: &'a str) -> (&'a str, &'a Grammar) {
+        self.find_plain(typed).unwrap_or((typed, &UNKNOWN))
+    }
+
+    /// `name` is in lower case.
+    pub(super) fn within(&self, space: Space, name: &str) -> Option<&Grammar> {
+        self.find(&format!("{}{name}", space.prefix())).map(|(_, grammar)| grammar)
+    }
+
+    pub(super) fn find_plain(&self, typed: &str) -> Option<(&str, &Grammar)> {
+        self.find(typed).filter(|_| Space::of(typed).is_none())
+    }
+
+    fn find(&self, typed: &str) -> Option<(&str, &Grammar)> {
         let own = |name: &str| {
-            let by_name = self.own.iter().find(|program| program.name == name);
+            let is_named = |own: &str| own == name || Space::of(own).is_some() && own.eq_ignore_ascii_case(name);
+            let by_name = self.own.iter().find(|program| is_named(&program.name));
             let program = by_name.or_else(|| self.own.iter().find(|program| program.grammar.aliases.matches(name)))?;
             Some((program.name.as_str(), &program.grammar))
         };
         let builtin = || builtin(typed).map(|(name, grammar)| own(name).unwrap_or((name, grammar)));
-        own(typed).or_else(builtin).unwrap_or((typed, &UNKNOWN))
+        own(typed).or_else(builtin)
+    }
+}
+
+impl Grammar {
+    /// That of a program which has none.
+    pub fn none() -> &'static Self {
+        &UNKNOWN
+    }
+
+    fn prepare_as(&mut self, name: &str) {
+        self.prepare();
+        Space::of(name).inspect(|space| space.adopt(self));
     }
 }
 
@@ -124,7 +153,7 @@ fn builtin(typed: &str) -> Option<(&'static str, &'static Grammar)> {
     let (name, text) = PIECES.get(*piece)?;
     let parse = || {
         let mut grammar: Box<Grammar> = toml::from_str(text).ok()?;
-        grammar.prepare();
+        grammar.prepare_as(name);
         Some(grammar)
     };
     Some((name, PARSED.get(*piece)?.get_or_init(parse).as_deref()?))

@@ -21,6 +21,8 @@ pub struct Grammar {
     pub options: Options,
     pub syntax: Syntaxes,
     pub operands: Operands,
+    /// A cmdlet's parameters that need no name, in order.
+    pub positions: String,
     pub default: Option<String>,
     pub recursive: OptionTests,
     pub write: OptionTests,
@@ -104,6 +106,9 @@ pub enum Special {
     Find,
     Xargs,
     Parallel,
+    Powershell,
+    Cmd,
+    Diskpart,
 }
 
 /// What an example must come out as.
@@ -127,6 +132,7 @@ pub enum Syntax {
     Dashless,
     Plus,
     Plain,
+    Slashes,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -208,6 +214,10 @@ impl From<String> for Patterns {
 }
 
 impl Patterns {
+    pub fn map(&self, change: impl Fn(String) -> String) -> Self {
+        Self(self.0.iter().map(|pattern| WildMatch::new(&change(pattern.to_string()))).collect())
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(text))
     }
