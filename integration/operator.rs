@@ -53,8 +53,8 @@ fn people_and_clients_are_added_and_a_mistake_changes_nothing() {
         rig.gatehouse().args(["client", "add", "helper", "--hosts", "db*", "--owner", owner, "--key", key]).run()
     };
     add("carl", &helper).refused(1, "not among [people]");
-    add("carol", &carol).refused(1, "same key as `carol`");
-    add("carol", rig.machine.key_path("helper").to_str().unwrap()).refused(2, "private key");
+    add("carol", &carol).refused(1, "key is in use");
+    add("carol", rig.machine.key_path("helper").to_str().unwrap()).refused(1, "private key");
     assert_eq!(rig.machine.read("gateway/gatehouse.toml"), before);
     add("carol", &helper).ok();
     assert!(rig.machine.read("gateway/gatehouse.toml").contains("# The operator's own note."));

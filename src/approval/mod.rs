@@ -1,7 +1,10 @@
 //! The queue of held requests. Every change of state is one transaction, with its audit record.
 
 mod approvers;
+mod departures;
+pub mod grants;
 mod totp;
+pub mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +12,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 
-pub use approvers::{may_approve, may_see};
+pub use approvers::Stake;
+pub use departures::forget_departed;
+pub use grants::Extent;
 pub use totp::{Authenticators, CodeError};
 
-use crate::directory::{Caller, Directory};
+use crate::directory::{Actor, Current, Directory};
 use crate::ssh::keys::random_bytes;
 use crate::store::approvals::{Evidence, Held, Item, State};
 use crate::store::audit::{Entry, Event, word};
+use crate::store::grants::Grant;
 use crate::store::{Store, StoreError, Transaction};
 
 pub const MAX_PENDING_PER_CALLER: u32 = 20;
@@ -26,7 +32,8 @@ const ID_ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
 #[derive(Clone)]
 pub struct Queue {
     store: Store,
-    authenticators: Arc<Authenticators>,
+    current: Current,
+    pub authenticators: Arc<Authenticators>,
     /// The id of each item that changes.
     changes: broadcast::Sender<String>,
 }
@@ -39,13 +46,24 @@ pub struct Draft {
     pub lifetime: Duration,
 }
 
+/// What one approval did.
+pub struct Approved {
+    /// Those that were named, and then any others that a timed grant let through.
+    pub items: Vec<Item>,
+    pub grants: Vec<Grant>,
+}
+
 /// Why a person's decision was not taken.
 #[derive(Debug, thiserror::Error)]
 pub enum DecisionError {
-    #[error("only a person can approve; an AI client never can")]
+    #[error("only a person can approve or manage anything; an AI client never can")]
     NotAPerson,
     #[error("there is no request {0} that you may see")]
     Unknown(String),
+    #[error("there is no grant {0} that you may see")]
+    UnknownGrant(String),
+    #[error("no such grant can be given with request {id}: {cause}")]
+    NoGrant { id: String, cause: String },
     #[error("request {id} is no longer pending: it is {state}")]
     Settled { id: String, state: String },
     #[error("you may not approve request {id}: its policy has approvers = \"{approvers}\"")]
@@ -57,8 +75,8 @@ pub enum DecisionError {
 }
 
 impl Queue {
-    pub fn new(store: Store, authenticators: Authenticators) -> Queue {
-        Queue { store, authenticators: Arc::new(authenticators), changes: broadcast::Sender::new(1024) }
+    pub fn new(store: Store, current: Current, authenticators: Authenticators) -> Queue {
+        Queue { store, current, authenticators: Arc::new(authenticators), changes: broadcast::Sender::new(1024) }
     }
 
     /// The item that answers for this request, which is a new one unless an identical request still has one.
@@ -74,8 +92,9 @@ impl Queue {
                 return Ok(None);
             }
             let expires = now.checked_add(lifetime).map_err(StoreError::new)?;
-            let (id, state) = (unused_id(store)?, State::Pending);
-            let item = Item { id, fingerprint, state, created: now, expires, request, decided_by: None, note: None };
+            let (id, state) = (unused_id(store, "")?, State::Pending);
+            let (decided_by, note, grant) = (None, None, None);
+            let item = Item { id, fingerprint, state, created: now, expires, request, decided_by, note, grant };
             store.add_item(&item, &evidence)?;
             store.record(Event::Requested, item.entry())?;
             Ok(Some(item))
@@ -86,75 +105,115 @@ impl Queue {
     /// Approves all of these requests or none, for one code.
     pub async fn approve(
         &self,
-        caller: Arc<Caller>,
+        actor: Actor,
         ids: Vec<String>,
-        code: String,
+        (code, extent): (String, Extent),
         now: Timestamp,
-    ) -> Result<Vec<Item>, DecisionError> {
-        let authenticators = self.authenticators.clone();
-        self.settle(caller, ids, now, (State::Approved, None), move |store, caller, items| {
-            let Some(person) = caller.as_person() else { return Ok(Err(DecisionError::NotAPerson)) };
-            if let Some(item) = items.iter().find(|item| !may_approve(person, &item.request)) {
-                let (id, approvers) = (item.id.clone(), word(&item.request.approvers));
-                return Ok(Err(DecisionError::NotEligible { id, approvers }));
+    ) -> Result<Approved, DecisionError> {
+        let (authenticators, directory) = (self.authenticators.clone(), self.directory());
+        let approved = self.store.write(move |store| {
+            let named = pending_for(store, &actor, ids, &directory, now)?;
+            let checked = named.and_then(|items| check_approval(&actor, &items, &extent, &directory).map(|()| items));
+            let mut items = match checked {
+                Ok(items) => items,
+                Err(refused) => return Ok(Err(refused)),
+            };
+            // An `Ok`, so that the count of wrong codes is kept.
+            if let Err(wrong) = authenticators.use_code(store, &actor, &code, now)? {
+                return Ok(Err(wrong.into()));
             }
-            Ok(authenticators.use_code(store, &person.name, &code, now)?.map_err(DecisionError::Code))
-        })
-        .await
+            let mut grants: Vec<Grant> = Vec::new();
+            let timed_over = |grants: &[Grant], item: &Item| {
+                let covering =
+                    |grant: &&Grant| grant.exact.is_none() && grants::covers(grant, &item.request, &directory);
+                grants.iter().find(covering).map(|grant| grant.id.clone())
+            };
+            for item in &mut items {
+                item.grant = timed_over(&grants, item);
+                if item.grant.is_none() {
+                    let grant = grants::give(store, item, &extent, (actor.name(), &directory), now)?;
+                    item.grant = grant.as_ref().map(|grant| grant.id.clone());
+                    grants.extend(grant);
+                }
+                settle(store, item, State::Approved, &actor)?;
+            }
+            for mut item in if grants.is_empty() { Vec::new() } else { store.pending_items(now)? } {
+                item.grant = timed_over(&grants, &item);
+                if item.grant.is_some() {
+                    settle(store, &mut item, State::Approved, &actor)?;
+                    items.push(item);
+                }
+            }
+            Ok(Ok(Approved { items, grants }))
+        });
+        let approved = approved.await??;
+        approved.items.iter().for_each(|item| self.announce(item));
+        Ok(approved)
     }
 
     /// Any person who may see a request may turn it down.
     pub async fn reject(
         &self,
-        caller: Arc<Caller>,
+        actor: Actor,
         ids: Vec<String>,
         reason: Option<String>,
         now: Timestamp,
     ) -> Result<Vec<Item>, DecisionError> {
-        self.settle(caller, ids, now, (State::Rejected, reason), |_, caller, _| {
-            Ok(caller.as_person().map(|_| ()).ok_or(DecisionError::NotAPerson))
-        })
-        .await
+        let directory = self.directory();
+        let rejected = self.store.write(move |store| {
+            let mut named = pending_for(store, &actor, ids, &directory, now)?;
+            for item in named.iter_mut().flatten() {
+                item.note.clone_from(&reason);
+                settle(store, item, State::Rejected, &actor)?;
+            }
+            Ok(named)
+        });
+        let items = rejected.await??;
+        items.iter().for_each(|item| self.announce(item));
+        Ok(items)
     }
 
-    /// Uses an approval up. None if it was not there to use, or its approver may no longer give it.
-    pub async fn redeem(
-        &self,
-        id: String,
-        directory: Arc<Directory>,
-        now: Timestamp,
-    ) -> Result<Option<Item>, StoreError> {
+    /// Uses an approval up. None if it was not there to use, if its approver may no longer give it, or if the grant that
+    /// it came with has ended.
+    pub async fn redeem(&self, id: String, now: Timestamp) -> Result<Option<Item>, StoreError> {
+        let directory = self.directory();
         // The record of the run that follows brings this to disk.
         let redeemed = self.store.write_unsynced(move |store| {
             let Some(mut item) = store.item(&id)?.filter(|item| item.state_at(now) == State::Approved) else {
                 return Ok(None);
             };
-            let approver = item.decided_by.as_ref().and_then(|name| directory.caller(name)?.as_person());
-            let stands = approver.is_some_and(|approver| may_approve(approver, &item.request));
+            let grant = item.grant.as_ref().map(|grant| store.grant(grant, now)).transpose()?;
+            let stands = grant.is_none_or(|grant| grant.is_some())
+                && item.decided_by.as_ref().is_some_and(|by| Stake::from(&item.request).stands_by(by, &directory));
             item.state = if stands { State::Used } else { State::Expired };
             store.update_item(&item)?;
+            if !stands {
+                let note = Some("approved, but its approver or its grant no longer stands".to_owned());
+                store.record(Event::TimedOut, Entry { note, ..item.entry() })?;
+            }
             Ok(stands.then_some(item))
         });
         Ok(redeemed.await?.inspect(|item| self.announce(item)))
     }
 
-    pub async fn pending(&self, caller: &Caller) -> Result<Vec<Item>, StoreError> {
-        let mut items = self.store.read(|store| store.pending_items(Timestamp::now())).await?;
-        items.retain(|item| may_see(caller, &item.request));
+    pub async fn pending(&self, actor: &Actor) -> Result<Vec<Item>, StoreError> {
+        let (directory, mut items) =
+            (self.directory(), self.store.read(|store| store.pending_items(Timestamp::now())).await?);
+        items.retain(|item| Stake::from(&item.request).may_see(actor, &directory));
         Ok(items)
     }
 
-    pub async fn item(&self, caller: &Caller, id: &str) -> Result<(Item, Option<Evidence>), DecisionError> {
+    pub async fn item(&self, actor: &Actor, id: &str) -> Result<(Item, Option<Evidence>), DecisionError> {
         let wanted = id.to_owned();
         let (item, evidence) =
             self.store.read(move |store| Ok((store.item(&wanted)?, store.evidence(&wanted)?))).await?;
-        let item = item.filter(|item| may_see(caller, &item.request));
+        let item = item.filter(|item| Stake::from(&item.request).may_see(actor, &self.directory()));
         Ok((item.ok_or_else(|| DecisionError::Unknown(id.to_owned()))?, evidence))
     }
 
     /// Completes with the item once it is no longer pending.
     pub async fn settled(&self, id: &str) -> Result<Item, StoreError> {
-        let mut changes = self.changes.subscribe();
+        let mut changes = self.changes();
         loop {
             let wanted = id.to_owned();
             let item = self.store.read(move |store| store.item(&wanted)).await?;
@@ -167,6 +226,11 @@ impl Queue {
             let changed = async { while changes.recv().await.is_ok_and(|changed| changed != id) {} };
             let _ = tokio::time::timeout(EXPIRY_CHECK, changed).await;
         }
+    }
+
+    /// Gives the id of each item that this process changes.
+    pub fn changes(&self) -> broadcast::Receiver<String> {
+        self.changes.subscribe()
     }
 
     /// Which of these people could give a code.
@@ -190,11 +254,11 @@ impl Queue {
     }
 
     async fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
-        if self.store.read(move |store| store.overdue_items(now)).await?.is_empty() {
+        if self.store.read(move |store| store.open_items(now)).await?.is_empty() {
             return Ok(());
         }
         let expired = self.store.write(move |store| {
-            let mut items = store.overdue_items(now)?;
+            let mut items = store.open_items(now)?;
             for item in &mut items {
                 let note = (item.state == State::Approved).then(|| "approved, but never used".to_owned());
                 item.state = State::Expired;
@@ -207,41 +271,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Gives pending items a new state, if `permit` agrees. What `permit` wrote is kept either way.
-    async fn settle(
-        &self,
-        caller: Arc<Caller>,
-        mut ids: Vec<String>,
-        now: Timestamp,
-        (state, note): (State, Option<String>),
-        permit: impl FnOnce(&Transaction<'_>, &Caller, &[Item]) -> Result<Result<(), DecisionError>, StoreError>
-        + Send
-        + 'static,
-    ) -> Result<Vec<Item>, DecisionError> {
-        ids.sort();
-        ids.dedup();
-        let settled = self.store.write(move |store| {
-            let mut items = Vec::new();
-            for id in ids {
-                match store.item(&id)?.filter(|item| may_see(&caller, &item.request)) {
-                    Some(item) if item.state_at(now) == State::Pending => items.push(item),
-                    Some(item) => return Ok(Err(DecisionError::Settled { id, state: word(&item.state_at(now)) })),
-                    None => return Ok(Err(DecisionError::Unknown(id))),
-                }
-            }
-            if let Err(refused) = permit(store, &caller, &items)? {
-                return Ok(Err(refused));
-            }
-            for item in &mut items {
-                (item.state, item.decided_by, item.note) = (state, Some(caller.name.clone()), note.clone());
-                store.update_item(item)?;
-                store.record(if state == State::Approved { Event::Granted } else { Event::Rejected }, item.entry())?;
-            }
-            Ok(Ok(items))
-        });
-        let items = settled.await??;
-        items.iter().for_each(|item| self.announce(item));
-        Ok(items)
+    fn directory(&self) -> Arc<Directory> {
+        self.current.borrow().clone()
     }
 
     fn announce(&self, item: &Item) {
@@ -250,12 +281,62 @@ impl Queue {
     }
 }
 
-fn unused_id(store: &Transaction<'_>) -> Result<String, StoreError> {
+/// Why the actor cannot approve all of these that far, if there is a cause. No code is spent on finding out.
+pub fn check_approval(
+    actor: &Actor,
+    items: &[Item],
+    extent: &Extent,
+    directory: &Directory,
+) -> Result<(), DecisionError> {
+    for Item { id, request, .. } in items {
+        if !Stake::from(request).may_approve(actor, directory) {
+            return Err(DecisionError::NotEligible { id: id.clone(), approvers: word(&request.approvers) });
+        }
+        if let Some(cause) = extent.objection(request) {
+            return Err(DecisionError::NoGrant { id: id.clone(), cause });
+        }
+    }
+    Ok(())
+}
+
+/// The items that a person names, if all of them are pending and hers to see.
+fn pending_for(
+    store: &Transaction<'_>,
+    actor: &Actor,
+    mut ids: Vec<String>,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<Result<Vec<Item>, DecisionError>, StoreError> {
+    if actor.is_client() {
+        return Ok(Err(DecisionError::NotAPerson));
+    }
+    ids.sort();
+    ids.dedup();
+    let mut items = Vec::new();
+    for id in ids {
+        match store.item(&id)?.filter(|item| Stake::from(&item.request).may_see(actor, directory)) {
+            Some(item) if item.state_at(now) == State::Pending => items.push(item),
+            Some(item) => return Ok(Err(DecisionError::Settled { id, state: word(&item.state_at(now)) })),
+            None => return Ok(Err(DecisionError::Unknown(id))),
+        }
+    }
+    Ok(Ok(items))
+}
+
+fn settle(store: &Transaction<'_>, item: &mut Item, state: State, by: &Actor) -> Result<(), StoreError> {
+    (item.state, item.decided_by) = (state, Some(by.name().to_owned()));
+    store.update_item(item)?;
+    store.record(if state == State::Approved { Event::Granted } else { Event::Rejected }, item.entry()).map(drop)
+}
+
+/// For a request or a grant.
+fn unused_id(store: &Transaction<'_>, prefix: &str) -> Result<String, StoreError> {
     loop {
         let letter =
             |byte: u8| ID_ALPHABET.get(usize::from(byte) % ID_ALPHABET.len()).map(|&letter| char::from(letter));
-        let id: String = random_bytes::<6>().map_err(StoreError::new)?.into_iter().filter_map(letter).collect();
-        if store.item(&id)?.is_none() {
+        let mut id = prefix.to_owned();
+        id.extend(random_bytes::<6>().map_err(StoreError::new)?.into_iter().filter_map(letter));
+        if store.item(&id)?.is_none() && store.grant(&id, Timestamp::UNIX_EPOCH)?.is_none() {
             return Ok(id);
         }
     }

@@ -1,10 +1,11 @@
 use jiff::SignedDuration;
+use tokio::sync::watch;
 use totp_rs::Totp;
 
 use super::*;
-use crate::directory::Home;
 use crate::directory::tests::parse;
-use crate::policy::Approvers;
+use crate::directory::{Home, OPERATOR};
+use crate::policy::{Approvers, Leeway};
 use crate::store::approvals::Input;
 
 const TEAM: &str = r#"
@@ -14,29 +15,29 @@ const TEAM: &str = r#"
 
 struct Bench {
     folder: tempfile::TempDir,
-    directory: Arc<Directory>,
+    directory: watch::Sender<Arc<Directory>>,
     queue: Queue,
     alice: Totp,
     now: Timestamp,
 }
 
-fn open(folder: &tempfile::TempDir) -> Queue {
+fn open(folder: &tempfile::TempDir, current: Current) -> Queue {
     let home = Home::new(folder.path()).unwrap();
-    Queue::new(Store::open(&home.database()).unwrap(), Authenticators::open(&home).unwrap())
+    Queue::new(Store::open(&home.database()).unwrap(), current, Authenticators::open(&home).unwrap())
 }
 
 impl Bench {
     async fn new() -> Bench {
         let folder = tempfile::tempdir().unwrap();
-        let queue = open(&folder);
+        let directory = watch::Sender::new(Arc::new(parse(TEAM).unwrap()));
+        let queue = open(&folder, directory.subscribe());
         let authenticators = queue.authenticators.clone();
-        let url = queue.store.write(move |store| authenticators.enrol(store, "alice")).await.unwrap();
-        let directory = Arc::new(parse(TEAM).unwrap());
+        let url = queue.store.write(move |store| authenticators.enrol(store, "alice", OPERATOR)).await.unwrap();
         Bench { folder, directory, queue, alice: Totp::from_url(url).unwrap(), now: Timestamp::now() }
     }
 
-    fn caller(&self, name: &str) -> Arc<Caller> {
-        self.directory.caller(name).unwrap().clone()
+    fn caller(&self, name: &str) -> Actor {
+        self.directory.borrow().actor(name).unwrap()
     }
 
     fn pass(&mut self, seconds: i64) {
@@ -48,7 +49,7 @@ impl Bench {
     }
 
     async fn submit(&self, command: &str) -> Option<Item> {
-        let evidence = Evidence { explanation: String::new(), input: Input::None };
+        let evidence = Evidence { reasons: Vec::new(), passages: Vec::new(), input: Input::None };
         let (request, lifetime) = (held("alice", Approvers::Connector), Duration::from_secs(600));
         self.queue
             .submit(Draft { fingerprint: command.to_owned(), request, evidence, lifetime }, self.now)
@@ -62,12 +63,12 @@ impl Bench {
 
     async fn approve(&self, who: &str, ids: &[&String], code: &str) -> Result<(), String> {
         let ids = ids.iter().map(ToString::to_string).collect();
-        let approved = self.queue.approve(self.caller(who), ids, code.to_owned(), self.now).await;
+        let approved = self.queue.approve(self.caller(who), ids, (code.to_owned(), Extent::Once), self.now).await;
         approved.map(|_| ()).map_err(|error| error.to_string())
     }
 
     async fn redeem(&self, id: &str) -> bool {
-        self.queue.redeem(id.to_owned(), self.directory.clone(), self.now).await.unwrap().is_some()
+        self.queue.redeem(id.to_owned(), self.now).await.unwrap().is_some()
     }
 }
 
@@ -75,6 +76,9 @@ fn held(owner: &str, approvers: Approvers) -> Held {
     Held {
         entry: Entry { caller: Some("bot".to_owned()), owner: Some(owner.to_owned()), ..Entry::default() },
         approvers,
+        holder: String::new(),
+        leeway: Leeway::Timed,
+        exact: None,
     }
 }
 
@@ -108,7 +112,7 @@ async fn wrong_codes_back_off_longer_each_time_and_across_a_restart() {
     for _ in 0..3 {
         assert_eq!(bench.approve("alice", &[&id], "wrong").await, Err(CodeError::Wrong.to_string()));
     }
-    bench.queue = open(&bench.folder);
+    bench.queue = open(&bench.folder, bench.directory.subscribe());
     assert!(bench.approve("alice", &[&id], &bench.code()).await.unwrap_err().contains("too many wrong codes"));
     bench.pass(15);
     assert_eq!(bench.approve("alice", &[&id], "wrong").await, Err(CodeError::Wrong.to_string()));
@@ -147,13 +151,13 @@ async fn a_caller_has_a_limited_number_pending() {
 
 #[tokio::test]
 async fn neither_a_client_nor_a_stranger_decides_and_a_removed_approver_no_longer_counts() {
-    let mut bench = Bench::new().await;
+    let bench = Bench::new().await;
     let id = bench.hold("a").await;
     assert!(bench.approve("bot", &[&id], &bench.code()).await.unwrap_err().contains("only a person"));
     assert!(bench.approve("bob", &[&id], &bench.code()).await.unwrap_err().contains("no request"));
     assert!(bench.approve("root", &[&id], &bench.code()).await.unwrap_err().contains("no authenticator"));
     bench.approve("alice", &[&id], &bench.code()).await.unwrap();
-    bench.directory = Arc::new(parse("[people.bob]").unwrap());
+    bench.directory.send_replace(Arc::new(parse("[people.bob]").unwrap()));
     assert!(!bench.redeem(&id).await);
 }
 
@@ -166,7 +170,8 @@ fn each_setting_names_its_approvers() {
         ("alice", Approvers::Others, &["root"]),
         ("root", Approvers::Others, &[]),
     ] {
-        let eligible = directory.people().filter(|person| may_approve(person, &held(owner, approvers)));
+        let eligible =
+            directory.people().filter(|person| Stake::from(&held(owner, approvers)).is_approver(person, &directory));
         assert_eq!(eligible.map(|person| person.name.as_str()).collect::<Vec<_>>(), expected);
     }
 }

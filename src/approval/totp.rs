@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use totp_rs::{Builder, Secret, Totp};
 
-use crate::directory::Home;
+use crate::directory::{Actor, Home};
 use crate::ssh::keys::{load_or_create_secret, random_bytes};
 use crate::store::audit::{Entry, Event};
 use crate::store::authenticators::Authenticator;
@@ -19,7 +19,7 @@ const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(4);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CodeError {
-    #[error("you have no authenticator yet: the operator enrols one with `gatehouse totp {0}`")]
+    #[error("you have no authenticator yet: ask an admin for `invite {0}`, or the operator for `gatehouse totp {0}`")]
     NotEnrolled(String),
     #[error("that code is wrong")]
     Wrong,
@@ -43,23 +43,26 @@ impl Authenticators {
     }
 
     /// Gives the person a new authenticator in place of any other, and returns its `otpauth://` line.
-    pub fn enrol(&self, store: &Transaction<'_>, person: &str) -> Result<String, StoreError> {
+    pub fn enrol(&self, store: &Transaction<'_>, person: &str, by: &str) -> Result<String, StoreError> {
         let secret = random_bytes::<20>().map_err(StoreError::new)?;
         let sealed_secret = self.seal(person, &secret).ok_or_else(|| StoreError::new("encryption failed"))?;
         let fresh = Authenticator { sealed_secret, last_step: 0, failures: 0, locked_until: Timestamp::UNIX_EPOCH };
         store.put_authenticator(person, &fresh)?;
-        store.record(Event::Enrolled, about(person, "a TOTP authenticator"))?;
+        store.withdraw_invitation(person)?;
+        store.record(Event::Enrolled, Entry { by: Some(by.to_owned()), ..about(person, "a TOTP authenticator") })?;
         totp(person, &secret)?.to_url().map_err(StoreError::new)
     }
 
-    /// Checks a code and spends it, or counts the failure.
-    pub(super) fn use_code(
+    /// Checks a code and spends it, or counts the failure. The operator needs none.
+    pub fn use_code(
         &self,
         store: &Transaction<'_>,
-        person: &str,
+        actor: &Actor,
         code: &str,
         now: Timestamp,
     ) -> Result<Result<(), CodeError>, StoreError> {
+        let Actor::Caller(caller) = actor else { return Ok(Ok(())) };
+        let person = caller.name.as_str();
         let Some(mut authenticator) = store.authenticator(person)? else {
             return Ok(Err(CodeError::NotEnrolled(person.to_owned())));
         };

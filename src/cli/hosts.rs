@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::callers::key_or_file;
 use super::edit::{self, Entry};
 use super::{Failure, Outcome, directory_of, store_of};
 use crate::directory::{AgentKey, Directory, Home, Name, Reach};
+use crate::front::console::key_or_file;
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
 use crate::ssh::keys::{Key, random_bytes};

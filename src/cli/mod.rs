@@ -1,12 +1,13 @@
 //! The command line of `gatehouse`: arguments, wiring and output.
 
-mod audit;
 mod callers;
 mod check;
+mod console;
 mod edit;
 mod first_run;
 mod hosts;
 mod import;
+mod recordings;
 mod replay;
 mod running;
 mod serve;
@@ -16,10 +17,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use etcetera::BaseStrategy;
 
 use crate::directory::{Directory, Home};
+use crate::front;
 use crate::ssh::refusal::Refusal;
 use crate::store::{Store, StoreError};
 use crate::text::visible;
@@ -51,15 +53,10 @@ enum Command {
     /// Add people
     #[command(subcommand)]
     Person(callers::PersonCommand),
-    /// Add AI clients
-    #[command(subcommand)]
-    Client(callers::ClientCommand),
-    /// Enrol a person's authenticator, in place of any that they had
-    Totp { person: String },
-    /// Read or verify the audit log
-    Audit(audit::Arguments),
     /// Play the recording of a terminal
-    Replay(audit::Replay),
+    Replay(recordings::Replay),
+    #[command(flatten)]
+    Console(front::console::Command),
 }
 
 /// Why a command did not do its job.
@@ -75,10 +72,22 @@ enum Failure {
     Other(String),
 }
 
+impl From<front::console::Failure> for Failure {
+    fn from(failure: front::console::Failure) -> Failure {
+        match failure {
+            front::console::Failure::Io(error) => Failure::Io(error),
+            front::console::Failure::Refused(refusal) => Failure::Refused(refusal),
+            other => Failure::Other(other.to_string()),
+        }
+    }
+}
+
 type Outcome = Result<ExitCode, Failure>;
 
 pub fn main() -> ExitCode {
-    let (lines, status) = match run(Arguments::parse()) {
+    let matches = Arguments::command().mut_subcommands(console::with_json).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|usage| usage.exit());
+    let (lines, status) = match run(arguments, console::wants_json(&matches)) {
         Ok(status) => return status,
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::FAILURE,
         Err(Failure::Refused(refusal)) => (refusal.lines, refusal.status as u8),
@@ -91,7 +100,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn run(Arguments { home, command }: Arguments) -> Outcome {
+fn run(Arguments { home, command }: Arguments, json: bool) -> Outcome {
     let home = move || find_home(home);
     let mut runtime = match command {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
@@ -104,12 +113,10 @@ fn run(Arguments { home, command }: Arguments) -> Outcome {
             Command::Check(arguments) => check::run(home(), arguments).await,
             Command::Host(command) => hosts::run(&home()?, command).await,
             Command::Import(arguments) => import::run(&home()?, arguments).await,
-            Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments),
+            Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments).await,
             Command::Person(command) => callers::person(&home()?, command).await,
-            Command::Client(command) => callers::client(&home()?, command).await,
-            Command::Totp { person } => callers::totp(&home()?, person).await,
-            Command::Audit(arguments) => audit::run(&home()?, arguments).await,
-            Command::Replay(arguments) => audit::replay(&home()?, &arguments),
+            Command::Console(command) => console::run(&home()?, command, json).await,
+            Command::Replay(arguments) => recordings::replay(&home()?, &arguments),
         }
     });
     runtime.shutdown_background();

@@ -18,6 +18,7 @@ use crate::text::visible;
 
 /// Judges each request by this policy, or else by the one that the draft gives its caller.
 pub(super) async fn run(store: &Store, draft: &Directory, policy: Option<Arc<Policy>>, as_json: bool) -> Outcome {
+    let draft = &draft.with_store(store).await?;
     let (mut pages, mut out) = (Pages::new(store, Filter::default()), io::stdout());
     let (mut judged, mut changed) = (0, 0);
     while let Some(page) = pages.next().await? {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::process::{FlockType, Signal, fcntl_getlk, kill_process};
+use rustix::process::{Flock, FlockType, Signal, fcntl_getlk, kill_process};
 
 use crate::directory::Home;
 
@@ -37,12 +37,7 @@ impl Lock {
 
 /// Has the gateway that serves this home, if there is one, read its files again. Says whether there was one.
 pub(super) async fn reload(home: &Home) -> io::Result<bool> {
-    let file = match File::open(home.lock()) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        file => file?,
-    };
-    // The kernel names the holder, so a stale number can never be signalled.
-    let Some(holder) = fcntl_getlk(&file, &FlockType::WriteLock.into())? else { return Ok(false) };
+    let Some(holder) = holder(home)? else { return Ok(false) };
     let not_reloaded = || io::Error::other("the change is saved, but the gateway has not reloaded: send it SIGHUP");
     let before = std::fs::read(home.lock())?;
     kill_process(holder.pid.ok_or_else(not_reloaded)?, Signal::HUP)?;
@@ -53,4 +48,16 @@ pub(super) async fn reload(home: &Home) -> io::Result<bool> {
         Ok(true)
     };
     tokio::time::timeout(RELOAD_DEADLINE, reloaded).await.map_err(|_| not_reloaded())?
+}
+
+pub(super) fn is_serving(home: &Home) -> io::Result<bool> {
+    Ok(holder(home)?.is_some())
+}
+
+/// The kernel names the holder, so a stale number can never be signalled.
+fn holder(home: &Home) -> io::Result<Option<Flock>> {
+    match File::open(home.lock()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        file => Ok(fcntl_getlk(&file?, &FlockType::WriteLock.into())?),
+    }
 }

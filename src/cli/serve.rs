@@ -9,19 +9,18 @@ use std::sync::Arc;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 
 use super::running::Lock;
 use super::{Outcome, edit, first_run};
 use crate::agent::{Folder, Machine, stay_linked};
-use crate::approval::{Authenticators, Queue};
+use crate::approval::{Authenticators, forget_departed};
 use crate::directory::{AgentKey, Directory, Home, Reach};
 use crate::front::{self, Gateway};
 use crate::gate::Gate;
 use crate::ssh::keys::Key;
 use crate::ssh::listener;
 use crate::ssh::socket::Socket;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::target::Targets;
 
 const BACKLOG: u32 = 4096;
@@ -58,10 +57,13 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
         directory = Directory::load(&home)?;
     }
 
-    let (in_force, current) = watch::channel(Arc::new(directory));
-    let queue = Queue::new(store.clone(), Authenticators::open(&home)?);
-    let gateway =
-        Arc::new(Gateway::new(Gate::new(current.clone(), store.clone(), queue.clone()), Targets::new(current, store)));
+    store.write(|store| store.end_abandoned_runs()).await?;
+    forget(&store, directory.clone()).await?;
+    let gate = Gate::new(&directory, store.clone(), Authenticators::open(&home)?).await?;
+    let (queue, targets) = (gate.queue.clone(), Targets::new(gate.in_force.subscribe(), store.clone()));
+    let gateway = Arc::new(Gateway::new(gate, targets));
+    let follower = gateway.clone();
+    tokio::spawn(async move { follower.gate.in_force.follow_for_ever().await });
     let mut embedded = HashSet::new();
     embed_agents(&gateway, &mut embedded)?;
     tokio::spawn(queue.expire_for_ever());
@@ -80,7 +82,10 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
                 if welcome.is_empty() && (directory.listen, directory.agent_listen) != declared {
                     tracing::warn!("a new `listen` or `agent_listen` takes a restart");
                 }
-                in_force.send_replace(Arc::new(directory));
+                gateway.gate.in_force.reload(&directory).await;
+                if let Err(cause) = forget(&store, directory).await {
+                    tracing::error!(%cause, "what belonged to removed callers could not be cleared away");
+                }
                 match embed_agents(&gateway, &mut embedded).and_then(|()| lock.count_reload()) {
                     Ok(()) => tracing::info!("reloaded"),
                     Err(error) => tracing::error!("reloaded, but {error}"),
@@ -89,6 +94,10 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
             Err(error) => tracing::error!("not reloaded, so the old configuration stays in force: {error}"),
         }
     }
+}
+
+async fn forget(store: &Store, directory: Directory) -> Result<(), StoreError> {
+    store.write(move |store| forget_departed(store, &directory)).await
 }
 
 fn bind(address: SocketAddr, option: &str) -> io::Result<TcpListener> {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::{Failure, Outcome, directory_of};
+use super::{Failure, Outcome, directory_of, store_of};
 use crate::agent::account::Account;
 use crate::directory::{Caller, Credential, Directory, Home, Host};
 use crate::ssh::address::{Address, SSH_PORT};
@@ -51,8 +51,8 @@ pub(super) struct Entrance<'a> {
     pub address: Address,
 }
 
-pub(super) fn run(home: &Home, Arguments { name, identity, gateway, only }: Arguments) -> Outcome {
-    let directory = directory_of(home)?;
+pub(super) async fn run(home: &Home, Arguments { name, identity, gateway, only }: Arguments) -> Outcome {
+    let directory = directory_of(home)?.with_store(&store_of(home)?).await?;
     let unknown = || Failure::Other(format!("`{name}` is neither a person nor a client of this gateway"));
     let caller = directory.caller(&name).ok_or_else(unknown)?;
     let hosts: Vec<&Host> = directory.hosts().map(|host| &**host).filter(|host| caller.may_reach(host)).collect();

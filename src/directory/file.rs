@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Login, Role};
+use super::{Login, Permission};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
@@ -24,6 +25,9 @@ pub(super) struct File {
     pub agent_listen: SocketAddr,
     pub names: Vec<String>,
     pub user_ca_keys: Vec<Key>,
+    pub member_policies: Vec<Spanned<String>>,
+    pub roles: Table<RoleEntry>,
+    pub groups: Table<GroupEntry>,
     pub people: Table<PersonEntry>,
     pub clients: Table<ClientEntry>,
     pub hosts: Table<HostEntry>,
@@ -37,6 +41,9 @@ impl Default for File {
             agent_listen: (Ipv4Addr::LOCALHOST, 2223).into(),
             names: Vec::new(),
             user_ca_keys: Vec::new(),
+            member_policies: Vec::new(),
+            roles: Table::new(),
+            groups: Table::new(),
             people: Table::new(),
             clients: Table::new(),
             hosts: Table::new(),
@@ -45,15 +52,29 @@ impl Default for File {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RoleEntry {
+    pub permissions: Vec<Permission>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct GroupEntry {
+    pub members: Vec<Spanned<String>>,
+    pub hosts: Vec<Spanned<String>>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PersonEntry {
-    pub role: Role,
+    pub role: Option<Spanned<String>>,
     pub keys: Vec<Spanned<Key>>,
     pub principals: Option<Vec<Spanned<String>>>,
     pub email: Option<String>,
     pub hosts: Option<Vec<String>>,
     pub accounts: Option<Vec<String>>,
+    pub scopes: Option<Vec<Scope>>,
     pub policy: Option<Spanned<String>>,
 }
 
@@ -71,6 +92,19 @@ pub(super) struct ClientEntry {
     pub policy: Option<Spanned<String>>,
     #[serde(default)]
     pub excluded_tools: Vec<Tool>,
+    #[serde(default, deserialize_with = "moment")]
+    pub expires: Option<Timestamp>,
+}
+
+/// TOML's own form of a time, or the same in quotes.
+fn moment<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    let moment = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Datetime(time) => time.to_string().parse().ok(),
+        other => other.as_str().and_then(|text| text.parse().ok()),
+    };
+    moment
+        .map(Some)
+        .ok_or_else(|| serde::de::Error::custom("give a time with its offset, such as 2027-06-30T18:00:00Z"))
 }
 
 #[derive(Default, Deserialize)]

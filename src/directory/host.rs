@@ -16,6 +16,8 @@ pub struct Host {
     pub accounts: Vec<String>,
     pub dialect: Dialect,
     pub tags: Vec<String>,
+    /// The groups that own it. If there are any, only their members reach it.
+    pub groups: Vec<String>,
     /// Further names by which a jump finds the host, and which its certificate carries.
     pub aliases: Vec<String>,
     pub reach: Reach,

@@ -1,6 +1,6 @@
 //! From the files in a home folder to a `Directory`, or to the place and cause of the first mistake.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use toml::Spanned;
-use wildmatch::WildMatch;
 
-use super::file::{AgentEntry, ClientEntry, File, HostEntry, Name, PersonEntry, Table};
-use super::{AgentKey, Caller, Directory, Home, Host, Person, Reach, Sshd};
-use crate::policy::{CallerLimits, Policy};
+use super::file::{AgentEntry, File, HostEntry, Name, Table};
+use super::team::Groups;
+use super::{AgentKey, Directory, Home, Host, Reach, Sshd};
+use crate::policy::Policy;
 use crate::shell::Grammars;
 use crate::ssh::keys::Key;
 use crate::toml_file::{self, FileError};
@@ -22,9 +22,9 @@ pub const DEFAULT_POLICY: &str = "supervised";
 pub const MAX_HOPS: usize = 8;
 
 /// A place in gatehouse.toml, and what is wrong there.
-struct Mistake(Range<usize>, String);
+pub(super) struct Mistake(Range<usize>, String);
 
-fn mistake<T>(place: &Spanned<T>, cause: impl Into<String>) -> Mistake {
+pub(super) fn mistake<T>(place: &Spanned<T>, cause: impl Into<String>) -> Mistake {
     Mistake(place.span(), cause.into())
 }
 
@@ -51,32 +51,40 @@ impl Directory {
             listen: file.listen,
             agent_listen: file.agent_listen,
             names: gateway_names(&file.names, file.listen),
-            keys: home.keys()?,
+            keys: Arc::new(home.keys()?),
             grammars: Arc::new(load_grammars(&home.grammars())?),
             user_authorities: file.user_ca_keys.clone(),
             policies: HashMap::new(),
-            callers: BTreeMap::new(),
-            caller_by_key: HashMap::new(),
-            caller_by_principal: HashMap::new(),
-            hosts: BTreeMap::new(),
-            hosts_by_address: HashMap::new(),
-            host_by_agent_key: HashMap::new(),
+            member_policies: Vec::new(),
+            people: Default::default(),
+            declared: Default::default(),
+            callers: Default::default(),
+            caller_by_principal: Default::default(),
+            hosts: Default::default(),
+            hosts_by_address: Default::default(),
+            host_by_agent_key: Default::default(),
+            roster: Default::default(),
+            stops: HashMap::new(),
         };
         directory.fill(file).map_err(|Mistake(span, cause)| io::Error::other(FileError::at(&name, text, span, cause)))
     }
 
     fn fill(mut self, file: File) -> Result<Directory, Mistake> {
         self.add_policies(file.policies)?;
-        for (name, person) in file.people {
-            self.add_person(&name, person)?;
+        for policy in file.member_policies {
+            self.named_policy(&policy)?;
+            self.member_policies.push(policy.into_inner());
         }
+        let groups = Groups::new(file.groups, &file.people, &file.hosts)?;
+        self.add_people(file.people, &file.roles, &groups)?;
         for (name, client) in file.clients {
             self.add_client(&name, client)?;
         }
         let hosts: HashMap<&str, _> = file.hosts.iter().map(|host| (host.0.get_ref().as_str(), host)).collect();
         for (name, entry) in &file.hosts {
-            self.add_host(name, entry, &hosts, 0)?;
+            self.add_host(name, entry, (&hosts, &groups), 0)?;
         }
+        self.declared = Arc::new(self.callers.clone());
         Ok(self)
     }
 
@@ -96,71 +104,11 @@ impl Directory {
         Ok(())
     }
 
-    fn add_person(&mut self, name: &Spanned<Name>, entry: PersonEntry) -> Result<(), Mistake> {
-        let owner = Arc::new(Person {
-            name: name.get_ref().to_string(),
-            role: entry.role,
-            email: entry.email,
-            hosts: patterns(entry.hosts),
-            accounts: entry.accounts.clone(),
-        });
-        let caller = Caller {
-            name: owner.name.clone(),
-            policy: entry.policy.as_ref().map(|policy| self.named_policy(policy)).transpose()?,
-            limits: CallerLimits::default(),
-            hosts: owner.hosts.clone(),
-            accounts: entry.accounts.unwrap_or_default(),
-            owner,
-        };
-        self.add_caller(name, caller, &entry.keys, entry.principals)
-    }
-
-    fn add_client(&mut self, name: &Spanned<Name>, entry: ClientEntry) -> Result<(), Mistake> {
-        let Some(owner) = self.callers.get(entry.owner.get_ref()).filter(|owner| owner.as_person().is_some()) else {
-            return Err(mistake(&entry.owner, format!("the owner `{}` is not among [people]", entry.owner.get_ref())));
-        };
-        let policy = entry.policy.unwrap_or_else(|| Spanned::new(name.span(), DEFAULT_POLICY.to_owned()));
-        let scopes = entry.scopes.unwrap_or_else(|| CallerLimits::default().scopes);
-        let caller = Caller {
-            name: name.get_ref().to_string(),
-            owner: owner.owner.clone(),
-            policy: Some(self.named_policy(&policy)?),
-            limits: CallerLimits { scopes, excluded_tools: entry.excluded_tools },
-            hosts: patterns(entry.hosts),
-            accounts: entry.accounts,
-        };
-        self.add_caller(name, caller, &entry.keys, entry.principals)
-    }
-
-    fn add_caller(
-        &mut self,
-        name: &Spanned<Name>,
-        caller: Caller,
-        keys: &[Spanned<Key>],
-        principals: Option<Vec<Spanned<String>>>,
-    ) -> Result<(), Mistake> {
-        let caller = Arc::new(caller);
-        if self.callers.insert(caller.name.clone(), caller.clone()).is_some() {
-            return Err(mistake(name, format!("`{}` is the name of both a person and a client", caller.name)));
-        }
-        for key in keys {
-            self.check_unused(key, &caller.name)?;
-            self.caller_by_key.insert(key.get_ref().clone(), caller.clone());
-        }
-        for principal in principals.unwrap_or_else(|| vec![Spanned::new(name.span(), caller.name.clone())]) {
-            let other = self.caller_by_principal.insert(principal.get_ref().clone(), caller.clone());
-            if let Some(other) = other.filter(|other| other.name != caller.name) {
-                return Err(mistake(&principal, format!("this principal already stands for `{}`", other.name)));
-            }
-        }
-        Ok(())
-    }
-
     fn add_host(
         &mut self,
         name: &Spanned<Name>,
         entry: &HostEntry,
-        all: &HashMap<&str, (&Spanned<Name>, &HostEntry)>,
+        (all, groups): (&HashMap<&str, (&Spanned<Name>, &HostEntry)>, &Groups),
         hops: usize,
     ) -> Result<Arc<Host>, Mistake> {
         if let Some(added) = self.hosts.get(name.get_ref().as_str()) {
@@ -172,7 +120,7 @@ impl Directory {
                 return Err(mistake(via, format!("`via` leads in a circle, or through more than {MAX_HOPS} hosts")));
             }
             Some((_, Some((name, entry)))) if entry.address.is_some() => {
-                Some(self.add_host(name, entry, all, hops + 1)?)
+                Some(self.add_host(name, entry, (all, groups), hops + 1)?)
             }
             Some((via, _)) => return Err(mistake(via, "`via` must name another host that has an `address`")),
         };
@@ -182,21 +130,22 @@ impl Directory {
             accounts: entry.accounts.clone(),
             dialect: entry.dialect,
             tags: entry.tags.clone(),
+            groups: groups.owning(name.get_ref().as_str()),
             aliases: entry.aliases.clone(),
             reach: reach(entry, via).map_err(|cause| mistake(name, format!("host `{}` {cause}", name.get_ref())))?,
         });
         if let Some(key) = &entry.agent_key {
             self.check_unused(key, &host.name)?;
-            self.host_by_agent_key.insert(key.get_ref().clone(), host.clone());
+            Arc::make_mut(&mut self.host_by_agent_key).insert(key.get_ref().clone(), host.clone());
         }
         for address in host.jump_addresses() {
-            self.hosts_by_address.entry(address).or_default().push(host.clone());
+            Arc::make_mut(&mut self.hosts_by_address).entry(address).or_default().push(host.clone());
         }
-        self.hosts.insert(host.name.clone(), host.clone());
+        Arc::make_mut(&mut self.hosts).insert(host.name.clone(), host.clone());
         Ok(host)
     }
 
-    fn named_policy(&self, name: &Spanned<String>) -> Result<Arc<Policy>, Mistake> {
+    pub(super) fn named_policy(&self, name: &Spanned<String>) -> Result<Arc<Policy>, Mistake> {
         self.policy(name.get_ref()).cloned().ok_or_else(|| {
             let mut known: Vec<&str> = self.policies.keys().map(String::as_str).collect();
             known.sort_unstable();
@@ -204,8 +153,8 @@ impl Directory {
         })
     }
 
-    fn check_unused(&self, key: &Spanned<Key>, user: &str) -> Result<(), Mistake> {
-        let caller = self.caller_by_key.get(key.get_ref()).map(|caller| &caller.name);
+    pub(super) fn check_unused(&self, key: &Spanned<Key>, user: &str) -> Result<(), Mistake> {
+        let caller = self.callers.by_key.get(key.get_ref()).map(|caller| &caller.name);
         match caller.or(self.host_by_agent_key.get(key.get_ref()).map(|host| &host.name)) {
             Some(other) if other != user => {
                 Err(mistake(key, format!("`{user}` has the same key as `{other}`; a key must stand for one name")))
@@ -239,10 +188,6 @@ fn reach(entry: &HostEntry, via: Option<Arc<Host>>) -> Result<Reach, &'static st
         (None, None, Some(AgentEntry::Embedded)) => Ok(Reach::Agent(AgentKey::Embedded)),
         _ => Err("needs exactly one of `address` (an sshd), `agent_key` and `agent`"),
     }
-}
-
-fn patterns(listed: Option<Vec<String>>) -> Vec<WildMatch> {
-    listed.unwrap_or_else(|| vec!["*".to_owned()]).iter().map(|pattern| WildMatch::new(pattern)).collect()
 }
 
 /// Those declared, and those that the listening address implies.

@@ -1,10 +1,14 @@
-//! Who is who, and who may reach what: gatehouse.toml and the gateway's own keys, checked and indexed.
+//! Who is who, and who may reach what: gatehouse.toml, the store's roster and the gateway's keys, checked and indexed.
 
 mod caller;
 mod file;
 mod home;
 mod host;
+mod in_force;
 mod load;
+mod role;
+mod roster;
+mod team;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -13,36 +17,46 @@ use std::sync::Arc;
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::{Certificate, PrivateKey};
 
-pub use caller::{Caller, Credential, Person, Role};
+pub use caller::{Caller, Credential, Person};
 pub use file::Name;
 pub use home::Home;
 pub use host::{AgentKey, Host, Login, Reach, Sshd};
+pub use in_force::InForce;
 pub use load::{DEFAULT_POLICY, MAX_HOPS};
+pub use role::{Actor, OPERATOR, Permission, Role};
 
 use crate::policy::{Policy, Tool};
 use crate::shell::Grammars;
 use crate::ssh::address::Address;
 use crate::ssh::keys::{Key, is_vouched_for};
+use crate::store::roster::{Roster, Stop, Stopped};
+use caller::Callers;
 
-/// The directory in force. A reload replaces it whole.
+/// The directory in force. A reload, or a change in the store, replaces it whole.
 pub type Current = tokio::sync::watch::Receiver<Arc<Directory>>;
 
+#[derive(Clone)]
 pub struct Directory {
     pub home: Home,
     pub listen: SocketAddr,
     pub agent_listen: SocketAddr,
     /// What callers call the gateway, the usual name first.
     pub names: Vec<String>,
-    pub keys: GatewayKeys,
+    pub keys: Arc<GatewayKeys>,
     pub grammars: Arc<Grammars>,
+    pub roster: Arc<Roster>,
     user_authorities: Vec<Key>,
     policies: HashMap<String, Arc<Policy>>,
-    callers: BTreeMap<String, Arc<Caller>>,
-    caller_by_key: HashMap<Key, Arc<Caller>>,
-    caller_by_principal: HashMap<String, Arc<Caller>>,
-    hosts: BTreeMap<String, Arc<Host>>,
-    hosts_by_address: HashMap<Address, Vec<Arc<Host>>>,
-    host_by_agent_key: HashMap<Key, Arc<Host>>,
+    member_policies: Vec<String>,
+    people: Arc<BTreeMap<String, Arc<Person>>>,
+    /// Those of gatehouse.toml alone.
+    declared: Arc<Callers>,
+    callers: Callers,
+    caller_by_principal: Arc<HashMap<String, Arc<Caller>>>,
+    hosts: Arc<BTreeMap<String, Arc<Host>>>,
+    hosts_by_address: Arc<HashMap<Address, Vec<Arc<Host>>>>,
+    host_by_agent_key: Arc<HashMap<Key, Arc<Host>>>,
+    stops: HashMap<Stopped, Stop>,
 }
 
 pub struct GatewayKeys {
@@ -57,23 +71,43 @@ pub struct GatewayKeys {
 impl Directory {
     /// Whether a signature by this key could log in. With a user CA, any key may come with a certificate.
     pub fn may_know(&self, key: &Key) -> bool {
-        !self.user_authorities.is_empty() || self.caller_by_key.contains_key(key)
+        !self.user_authorities.is_empty() || self.callers.by_key.contains_key(key)
     }
 
-    /// Who holds this credential now, if anyone does.
+    /// Who may use this credential now, if anyone may.
     pub fn identify(&self, credential: &Credential, from: IpAddr) -> Option<Arc<Caller>> {
-        match credential {
-            Credential::Key(key) => self.caller_by_key.get(key).cloned(),
-            Credential::Certificate(certificate) => self.certified_caller(certificate, from),
-        }
+        let is_valid = match credential {
+            Credential::Key(_) => true,
+            Credential::Certificate(certificate) => self.accepts(certificate, from),
+        };
+        self.holder(credential).filter(|_| is_valid)
     }
 
+    /// Who holds a credential that was once accepted. As in sshd, work that has begun outlasts its certificate's time.
+    pub fn holder(&self, credential: &Credential) -> Option<Arc<Caller>> {
+        let caller = match credential {
+            Credential::Key(key) => self.callers.by_key.get(key).filter(|_| !self.is_key_revoked(key)).cloned(),
+            Credential::Certificate(certificate) => self.certified_caller(certificate),
+        };
+        caller.filter(|caller| self.is_active(caller))
+    }
+
+    /// Whether or not it is revoked or has expired.
     pub fn caller(&self, name: &str) -> Option<&Arc<Caller>> {
-        self.callers.get(name)
+        self.callers.by_name.get(name)
     }
 
+    pub fn callers(&self) -> impl Iterator<Item = &Arc<Caller>> {
+        self.callers.by_name.values()
+    }
+
+    pub fn keys_of_callers(&self) -> impl Iterator<Item = (&Key, &Arc<Caller>)> {
+        self.callers.by_key.iter()
+    }
+
+    /// Those who are not revoked.
     pub fn people(&self) -> impl Iterator<Item = &Person> {
-        self.callers.values().filter_map(|caller| caller.as_person())
+        self.people.values().map(Arc::as_ref).filter(|person| !self.is_revoked(&person.name))
     }
 
     pub fn policy(&self, name: &str) -> Option<&Arc<Policy>> {
@@ -107,11 +141,15 @@ impl Directory {
         self.host_by_agent_key.get(key)
     }
 
-    fn certified_caller(&self, certificate: &Certificate, from: IpAddr) -> Option<Arc<Caller>> {
+    fn accepts(&self, certificate: &Certificate, from: IpAddr) -> bool {
         let satisfied = |(option, value): (&String, &String)| option == "source-address" && lists(value, from);
-        if !is_vouched_for(certificate, CertType::User, &self.user_authorities)
-            || !certificate.critical_options().iter().all(satisfied)
-        {
+        is_vouched_for(certificate, CertType::User, &self.user_authorities)
+            && certificate.critical_options().iter().all(satisfied)
+    }
+
+    fn certified_caller(&self, certificate: &Certificate) -> Option<Arc<Caller>> {
+        let (key, authority) = (Key::from(certificate.public_key()), Key::from(certificate.signature_key()));
+        if !self.user_authorities.contains(&authority) || self.is_key_revoked(&authority) || self.is_key_revoked(&key) {
             return None;
         }
         let mut named = certificate.valid_principals().iter().filter_map(|name| self.caller_by_principal.get(name));

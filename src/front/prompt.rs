@@ -8,7 +8,8 @@ use crate::gate::Conversation;
 use crate::ssh::channel::{Arrived, Patience, Reader};
 use crate::ssh::session::Output;
 
-const MAX_ANSWER_BYTES: usize = 256;
+/// Enough for a public key.
+const MAX_ANSWER_BYTES: usize = 4096;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(super) struct Dialogue<'a> {

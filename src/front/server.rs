@@ -2,17 +2,22 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::TcpListener;
 
 use super::visit::HostVisit;
 use super::{Gateway, Line, console, jump, mcp, tunnel};
-use crate::directory::Credential;
+use crate::directory::{Caller, Credential};
 use crate::gate::{Destination, Origin};
 use crate::ssh::keys::Key;
 use crate::ssh::listener;
 use crate::ssh::server::{self, Connection, Door, Proof, Service};
 use crate::ssh::session::{Session, Tunnel};
+use crate::ssh::socket::Switch;
+
+/// How long a revoked connection stays up, so that its requests can say why they end.
+const LAST_WORDS: Duration = Duration::from_millis(400);
 
 /// Serves callers for ever.
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
@@ -23,7 +28,9 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
             let names: Vec<&str> = directory.names.iter().map(String::as_str).collect();
             let config = gateway.identities.config(&directory, &names);
             drop(directory);
-            if let Err(error) = async { server::serve(config?, socket, Entrance { gateway, from }).await }.await {
+            let switch = socket.switch();
+            if let Err(error) = async { server::serve(config?, socket, Entrance { gateway, from, switch }).await }.await
+            {
                 tracing::debug!(%from, %error, "connection ended");
             }
         }
@@ -34,6 +41,7 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
 struct Entrance {
     gateway: Arc<Gateway>,
     from: SocketAddr,
+    switch: Switch,
 }
 
 impl Door for Entrance {
@@ -57,7 +65,19 @@ impl Door for Entrance {
             || self.gateway.gate.directory().host_for(&caller, &destination.host).is_some();
         tracing::debug!(caller = caller.name, from = %self.from, "logged in");
         let line = Line { gateway: self.gateway.clone(), origin, destination };
+        tokio::spawn(cut_when_revoked(line.clone(), caller, self.switch.clone()));
         Some(if to_host { Visit::Host(HostVisit::new(line)) } else { Visit::Console(line, jump::Jumps::default()) })
+    }
+}
+
+async fn cut_when_revoked(line: Line, caller: Arc<Caller>, switch: Switch) {
+    tokio::select! {
+        () = switch.closed() => {}
+        () = line.gateway.gate.revoked(&line.origin, &caller) => {
+            tracing::info!(caller = caller.name, "a connection is cut, since its key no longer stands");
+            tokio::time::sleep(LAST_WORDS).await;
+            switch.cut();
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::judged::subject_of;
+use super::watch::paused;
 use crate::directory::{Caller, Credential, Directory, Host};
 use crate::policy::{Action, Ceiling, HostFacts, Request, Stdin, Tool};
 use crate::shell::Dialect;
@@ -152,6 +153,13 @@ impl Origin {
         caller.ok_or_else(|| Refusal::denied("the key or certificate of this connection is no longer valid"))
     }
 
+    /// The caller who logged in, as the directory now has it, or why it has none.
+    pub(super) fn still(&self, was: &Caller, directory: &Directory) -> Result<Arc<Caller>, String> {
+        let now =
+            directory.holder(&self.credential).filter(|now| now.name == was.name && now.owner.name == was.owner.name);
+        now.ok_or_else(|| format!("{}, or its key, has been revoked or has expired", was.name))
+    }
+
     /// The entry, with who made the request and from where.
     pub(super) fn signed(&self, entry: Entry, caller: Option<&Caller>) -> Entry {
         let (caller, owner) = caller.map(|caller| (caller.name.clone(), caller.owner.name.clone())).unzip();
@@ -167,15 +175,28 @@ impl Destination {
     }
 
     pub(super) fn place_for(&self, caller: &Caller, directory: &Directory) -> Result<Place, Refusal> {
+        let (host, account) = self.host_for(caller, directory).map_err(Refusal::denied)?;
+        if let Some(pause) = directory.pause(caller, host) {
+            return Err(Refusal::denied(paused(pause)));
+        }
+        Ok(Place { host: host.clone(), account: account.to_owned(), caller: caller.name.clone() })
+    }
+
+    /// The host and the account, if the caller may use them.
+    pub(super) fn host_for<'a>(
+        &'a self,
+        caller: &Caller,
+        directory: &'a Directory,
+    ) -> Result<(&'a Arc<Host>, &'a str), String> {
         let Destination { host: name, account } = self;
         let Some(host) = directory.host_for(caller, name) else {
-            return Err(Refusal::denied(format!("there is no host `{name}` that {} may reach", caller.name)));
+            return Err(format!("there is no host `{name}` that {} may reach", caller.name));
         };
         let account = account.as_ref().unwrap_or(&host.user);
         if !caller.accounts_on(host).any(|listed| listed == account) {
             let (caller, listed) = (&caller.name, caller.accounts_on(host).collect::<Vec<_>>().join(", "));
-            return Err(Refusal::denied(format!("{caller} may not be `{account}` on {name}, only: {listed}")));
+            return Err(format!("{caller} may not be `{account}` on {name}, only: {listed}"));
         }
-        Ok(Place { host: host.clone(), account: account.clone(), caller: caller.name.clone() })
+        Ok((host, account))
     }
 }

@@ -7,14 +7,16 @@ use jiff::Timestamp;
 use tokio::time::{Instant, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::grants::held;
 use super::judged::Judged;
 use super::{Call, Conversation, Gate, Hosts};
-use crate::approval::{Draft, MAX_PENDING_PER_CALLER, may_approve};
-use crate::policy::{self, Action, Stdin, Verdict};
+use crate::approval::view::{evidence, time_left};
+use crate::approval::{Draft, MAX_PENDING_PER_CALLER, Stake};
+use crate::policy::{Action, Stdin, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status};
-use crate::store::approvals::{Evidence, Held, Input, Item, State};
+use crate::store::approvals::{Input, Item, State};
 use crate::store::audit::{Entry, word};
 use crate::store::{StoreError, digest};
 
@@ -33,8 +35,8 @@ impl Gate {
         caller: &mut impl Conversation,
         hosts: &impl Hosts,
         judged: Judged,
+        input: Input,
     ) -> Result<Judged, Refusal> {
-        let input = input_of(call, caller).await;
         let bound = fingerprint(&judged, &input)?;
         // A tunnel's approval covers its target for as long as the SSH connection lasts.
         let standing = match call.action {
@@ -54,12 +56,12 @@ impl Gate {
             if call.gone.is_cancelled() || fingerprint(&now, &input)? != bound {
                 return Err(lapsed("was approved, but what it covers has changed since"));
             }
-            let redeemed = self.queue.redeem(approved.id.clone(), now.directory.clone(), Timestamp::now()).await?;
+            let redeemed = self.queue.redeem(approved.id.clone(), Timestamp::now()).await?;
             afresh = Some(now);
             redeemed.ok_or_else(|| lapsed("was approved, but an identical request has used that, or it has lapsed"))
         });
-        let Item { id, decided_by, .. } = approval.await?.clone();
-        (entry.approval, entry.by) = (Some(id), decided_by);
+        let Item { id, decided_by, grant, .. } = approval.await?.clone();
+        (entry.approval, entry.by, entry.grant) = (Some(id), decided_by, grant);
         Ok(afresh.unwrap_or(judged))
     }
 
@@ -81,7 +83,7 @@ impl Gate {
                 () = gone.cancelled() => break,
                 () = &mut give_up => break,
                 _ = heartbeat.tick() => {
-                    caller.say(&format!("still waiting for approval of {} ({} left)", item.id, time_left(&item))).await;
+                    caller.say(&format!("still waiting for approval of {} ({} left)", item.id, time_left(item.expires))).await;
                 }
             }
         }
@@ -113,8 +115,9 @@ impl Gate {
         fingerprint: String,
     ) -> Result<Item, Refusal> {
         let settings = &judged.case.policy.approval;
-        let request = Held { entry: entry.clone(), approvers: settings.approvers };
-        let approvers = judged.directory.people().filter(|person| may_approve(person, &request));
+        let request = held(entry, judged, input)?;
+        let approvers =
+            judged.directory.people().filter(|person| Stake::from(&request).is_approver(person, &judged.directory));
         let approvers: Vec<String> = approvers.map(|person| person.name.clone()).collect();
         if approvers.is_empty() {
             let setting = word(&settings.approvers);
@@ -122,7 +125,7 @@ impl Gate {
                 "this needs approval, and nobody can give it (approvers = \"{setting}\")"
             )));
         }
-        let evidence = Evidence { explanation: policy::explain(&judged.decision), input: input.clone() };
+        let evidence = evidence(&judged.decision, input.clone());
         let draft = Draft { fingerprint, request, evidence, lifetime: settings.expires };
         let Some(item) = self.queue.submit(draft, Timestamp::now()).await? else {
             let limit =
@@ -132,7 +135,7 @@ impl Gate {
         entry.approval = Some(item.id.clone());
         if item.state == State::Pending {
             caller.held(&item, &approvers);
-            let (id, asked, left) = (&item.id, approvers.join(", "), time_left(&item));
+            let (id, asked, left) = (&item.id, approvers.join(", "), time_left(item.expires));
             caller
                 .say(&format!("held as request {id} for approval by {asked}, until {:.0} ({left})", item.expires))
                 .await;
@@ -147,7 +150,7 @@ impl Gate {
     }
 }
 
-async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
+pub(super) async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
     match (call.stdin(), &call.action) {
         (Some(Stdin::Unseen), _) => {}
         (Some(Stdin::Script(script)), _) => return Input::Text(script.clone()),
@@ -167,17 +170,11 @@ async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
 /// A digest of everything that an approval binds, and of who may give it.
 fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
     let Judged { caller, place, case, decision, .. } = judged;
-    let who = (&caller.name, &caller.owner.name, case.policy.approval.approvers);
+    let who = (&caller.identity, case.policy.approval.approvers);
     let what = (&place.host.name, &place.account, decision.tool, &case.request.action, &decision.plan.env, input);
     Ok(digest(&[&serde_json::to_vec(&(who, what))?]))
 }
 
 fn not_approved(item: &Item, cause: &str) -> Refusal {
     Refusal::new(Status::NotApproved, format!("request {} {cause}", item.id))
-}
-
-/// To the nearest second, as in `9m 55s`.
-pub fn time_left(item: &Item) -> String {
-    let seconds = item.expires.duration_since(Timestamp::now()).as_secs_f64().max(0.0).round();
-    humantime::format_duration(Duration::from_secs_f64(seconds)).to_string()
 }

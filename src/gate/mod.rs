@@ -2,21 +2,23 @@
 
 mod call;
 mod follow_up;
+mod grants;
 mod hold;
 mod judged;
 mod permit;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use call::{Call, Conversation, Destination, Hosts, Origin, Place};
 pub use follow_up::Opened;
-pub use hold::time_left;
 pub use judged::subject_of;
 pub use permit::{Order, Outcome, Permit, Run};
+pub use watch::Ended;
 
-use crate::approval::Queue;
-use crate::directory::{Caller, Current, Directory};
+use crate::approval::{Authenticators, Queue};
+use crate::directory::{Caller, Directory, InForce};
 use crate::judge;
 use crate::policy::{Case, Decision, HostFacts, Stdin, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
@@ -33,16 +35,17 @@ const SCRIPT_PATIENCE: Patience =
 pub struct Gate {
     pub store: Store,
     pub queue: Queue,
-    current: Current,
+    pub in_force: InForce,
 }
 
 impl Gate {
-    pub fn new(current: Current, store: Store, queue: Queue) -> Gate {
-        Gate { store, queue, current }
+    pub async fn new(declared: &Directory, store: Store, authenticators: Authenticators) -> Result<Gate, StoreError> {
+        let in_force = InForce::new(declared, store.clone()).await?;
+        Ok(Gate { queue: Queue::new(store.clone(), in_force.subscribe(), authenticators), store, in_force })
     }
 
     pub fn directory(&self) -> Arc<Directory> {
-        self.current.borrow().clone()
+        self.in_force.get()
     }
 
     /// Who is at the other end of a connection, under the directory now in force.
@@ -61,8 +64,11 @@ impl Gate {
         match self.clear(&mut call, &mut entry, caller, hosts).await {
             Ok(judged) => {
                 let record = entry.clone();
-                let seq = self.store.write(move |store| store.record(Event::Allowed, record)).await?;
-                Ok(Permit::new(call, judged, Run::new(self.store.clone(), seq, entry)))
+                let seq = self.store.write(move |store| store.begin_run(record)).await?;
+                let watch = self.watch(&call, &judged).started(seq, &judged, entry.grant.is_some());
+                call.gone = call.gone.child_token();
+                let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
+                Ok(Permit::new(call, judged, run))
             }
             Err(refusal) => Err(self.record_refusal(entry, refusal).await),
         }
@@ -100,7 +106,19 @@ impl Gate {
         match judged.decision.verdict {
             Verdict::Allow => Ok(judged),
             Verdict::Confirm => confirm(call, &judged, caller).await.map(|()| judged),
-            Verdict::Approve => self.hold(call, entry, caller, hosts, judged).await,
+            Verdict::Approve => match self.find_grant(call, entry, caller, &judged).await? {
+                Ok(grant) => {
+                    (entry.grant, entry.by) = (Some(grant.id), Some(grant.by));
+                    Ok(judged)
+                }
+                Err(input) => {
+                    let objection = self.watch(call, &judged).objection();
+                    tokio::select! {
+                        held = self.hold(call, entry, caller, hosts, judged, input) => held,
+                        objection = objection => Err(Refusal::denied(objection.cause)),
+                    }
+                }
+            },
             Verdict::Deny => Err(Refusal::denied_by(&judged.decision)),
         }
     }

@@ -1,9 +1,11 @@
 //! The proof that a request has passed the gate, and the duty to record how it ends.
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::judged::Judged;
-use super::{Call, Place};
+use super::watch::{Objection, Watch};
+use super::{Call, Ended, Place};
 use crate::policy::{Case, Plan, Verdict};
 use crate::ssh::channel::Ending;
 use crate::ssh::refusal::{Refusal, Status};
@@ -53,10 +55,14 @@ impl Permit {
 }
 
 /// An allowed request whose end is still to be recorded. Dropping it records that the end is not known.
+///
+/// For as long as it exists, the gate watches whether the request is still allowed.
 pub struct Run {
     store: Store,
     id: i64,
     entry: Option<Entry>,
+    ended: Ended,
+    _watching: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -69,9 +75,23 @@ pub struct Outcome {
 }
 
 impl Run {
-    pub(super) fn new(store: Store, id: i64, allowed: Entry) -> Run {
-        let Entry { caller, owner, host, account, tool, .. } = allowed;
-        Run { store, id, entry: Some(Entry { caller, owner, host, account, tool, run: Some(id), ..Entry::default() }) }
+    /// `halt` is cancelled if the gate ends the request.
+    pub(super) fn new(store: Store, entry: Entry, watch: Watch, halt: CancellationToken) -> Run {
+        let ended = Ended::default();
+        let (writer, sequel, announcer) = (store.clone(), entry.clone(), ended.clone());
+        let _watching = AbortOnDropHandle::new(tokio::spawn(async move {
+            let Objection { cause, by } = Box::pin(watch.objection()).await;
+            let entry = Entry { by, note: Some(cause.clone()), ..sequel };
+            // Stopping does not wait for the store, which logs its own failure.
+            drop(writer.write_unsynced(move |store| store.end_run(Event::Ended, entry)));
+            announcer.announce(&cause);
+            halt.cancel();
+        }));
+        Run { store, id: entry.run.unwrap_or_default(), entry: Some(entry), ended, _watching }
+    }
+
+    pub fn ended(&self) -> &Ended {
+        &self.ended
     }
 
     pub async fn finish(mut self, outcome: Outcome) {
@@ -86,6 +106,7 @@ impl Run {
 
     /// The host refused the request, or could not be given it.
     pub async fn fail(mut self, refusal: Refusal) -> Refusal {
+        let refusal = self.ended.refusal().cloned().unwrap_or(refusal);
         let (event, verdict) = match refusal.status {
             Status::Unavailable => (Event::Failed, None),
             _ => (Event::Blocked, Some(Verdict::Deny)),
@@ -98,7 +119,7 @@ impl Run {
     /// The write is under way when this returns.
     fn record<F: FnOnce(Entry) -> Entry>(&mut self, event: Event, complete: F) -> impl Future<Output = ()> + use<F> {
         let entry = self.entry.take().map(complete);
-        let written = entry.map(|entry| self.store.write_unsynced(move |store| store.record(event, entry)));
+        let written = entry.map(|entry| self.store.write_unsynced(move |store| store.end_run(event, entry)));
         async move {
             if let Some(Err(cause)) = futures_util::future::OptionFuture::from(written).await {
                 tracing::error!(%cause, "the end of a request could not be recorded");

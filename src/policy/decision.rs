@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Tool;
+use super::{Leeway, Tool};
 use crate::shell::{Reading, Span};
 
 /// In order of strictness.
@@ -41,6 +41,7 @@ pub struct Reason {
     pub span: Option<Span>,
     /// The invocation that it is about, in `Decision::reading`.
     pub invocation: Option<usize>,
+    pub leeway: Leeway,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,9 +129,17 @@ impl Decision {
 }
 
 impl Reason {
-    /// One that is about the request as a whole.
+    /// One that is about the request as a whole, and that no grant meets.
     pub fn new(verdict: Verdict, layer: Layer, rule: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { verdict, layer, rule: rule.into(), text: text.into(), span: None, invocation: None }
+        Self {
+            verdict,
+            layer,
+            rule: rule.into(),
+            text: text.into(),
+            span: None,
+            invocation: None,
+            leeway: Leeway::None,
+        }
     }
 }
 

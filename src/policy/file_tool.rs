@@ -127,7 +127,7 @@ fn judge_root(ruling: &mut Ruling, root: &Root) {
             let verdict = limits.on_exposure();
             let text =
                 format!("{} could hold a denied file, so reading all of it counts as a write: use SFTP", quoted(shown));
-            ruling.add(verdict, bounds.setting(pattern), text, at);
+            ruling.add_plain(verdict, bounds.setting(pattern), text, at);
         } else if let Some(pattern) = bounds.denied_child(&place).filter(|_| !reads && !limits.facts.confines) {
             let text = format!("an upload into {} could replace a denied file: name the file itself", quoted(shown));
             ruling.add_from(layer, limits.on_doubt(), bounds.setting(pattern), text, at);
@@ -164,7 +164,7 @@ fn judge_level(ruling: &mut Ruling, operation: FileOperation, path: &str) {
         FileOperation::Move => (Effect::Write, "renamed or linked"),
     };
     let (verdict, setting) = ruling.limits.on_effect(effect, operation.tool());
-    ruling.add(verdict, setting, format!("{} would be {verb}", quoted(path)), At::default());
+    ruling.add_plain(verdict, setting, format!("{} would be {verb}", quoted(path)), At::default());
 }
 
 fn is_listable(bounds: &Bounds, place: &Place) -> bool {

@@ -129,7 +129,7 @@ impl Judge<'_> {
             }
             _ => format!("{} is not a program on the system's path", quoted(self.reading.text(span))),
         };
-        ruling.add(verdict, setting, text, At::new(span, Some(index)));
+        ruling.add_plain(verdict, setting, text, At::new(span, Some(index)));
         verdict
     }
 
@@ -156,7 +156,7 @@ impl Judge<'_> {
         };
         let text = || format!("{} {what}", quoted(self.reading.text(redirection.target.span)));
         let (verdict, setting) = ruling.limits.on_effect(effect, Tool::Exec);
-        ruling.add(verdict, setting, text(), at);
+        ruling.add_plain(verdict, setting, text(), at);
         for (placed, _) in rules {
             let fits = placed.rule.effect.is_some_and(|least| least > Effect::Read && effect >= least);
             if fits && placed.rule.names_no_program() && placed.rule.action > verdict {
@@ -178,6 +178,7 @@ impl Judge<'_> {
             DoubtKind::Unreadable => {
                 ruling.add_opaque(text.clone(), at);
                 ruling.add_from(Layer::Floor, Verdict::Confirm, "unreadable shell text needs confirm", text, at);
+                ruling.count_as_plain();
             }
         }
     }

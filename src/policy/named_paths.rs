@@ -101,7 +101,7 @@ impl Named<'_> {
                     "reading {} could reach a denied path, so it counts as a write: name the files, or a narrower folder",
                     quoted(self.shown)
                 );
-                ruling.add(limits.on_exposure(), bounds.setting(pattern), text, self.at);
+                ruling.add_plain(limits.on_exposure(), bounds.setting(pattern), text, self.at);
             }
         }
     }
@@ -125,12 +125,14 @@ impl Named<'_> {
                 let text = format!("{shown} holds a denied path, so it cannot be moved or deleted");
                 ruling.add_from(layer, Verdict::Deny, bounds.setting(pattern), text, self.at);
             } else if let Some(pattern) = self.reached(&bounds).filter(|_| !is_hidden) {
+                let text = format!("changing {shown} could reach a denied path: name the files, or a narrower folder");
                 // Any pattern for dot files could find `.env`, and clearing some away leaks nothing.
                 let only_names = pattern.anchor == Anchor::Anywhere && bounds.denied_glob(&self.place).is_none();
-                let is_mild = self.place.lost || (only_names && self.path.touch == Touch::Delete);
-                let verdict = if is_mild { limits.on_write() } else { limits.on_doubt() };
-                let text = format!("changing {shown} could reach a denied path: name the files, or a narrower folder");
-                ruling.add(verdict, bounds.setting(pattern), text, self.at);
+                if self.place.lost || (only_names && self.path.touch == Touch::Delete) {
+                    ruling.add_plain(limits.on_write(), bounds.setting(pattern), text, self.at);
+                } else {
+                    ruling.add(limits.on_doubt(), bounds.setting(pattern), text, self.at);
+                }
             }
         }
     }

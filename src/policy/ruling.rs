@@ -5,7 +5,7 @@ use super::place::{Certainty, Place};
 use super::rule::Commands;
 use super::tunnel::Target;
 use super::wildcard::Wildcard;
-use super::{Case, Ceiling, HostFacts, Layer, Level, Reason, ShellAccess, Tool, Verdict};
+use super::{Case, Ceiling, HostFacts, Layer, Leeway, Level, Reason, ShellAccess, Tool, Verdict};
 use crate::shell::{Effect, Span};
 
 /// How much of a caller's word a reason repeats.
@@ -169,7 +169,25 @@ impl<'a> Ruling<'a> {
         at: At,
     ) {
         let At { span, invocation } = at;
-        self.reasons.push(Reason { verdict, layer, rule: rule.into(), text: text.into(), span, invocation });
+        self.reasons.push(Reason {
+            verdict,
+            layer,
+            rule: rule.into(),
+            text: text.into(),
+            span,
+            invocation,
+            leeway: Leeway::Exact,
+        });
+    }
+
+    /// Marks the reason just added as being only that something is written, or cannot be read.
+    pub fn count_as_plain(&mut self) {
+        self.reasons.last_mut().into_iter().for_each(|reason| reason.leeway = Leeway::Timed);
+    }
+
+    pub fn add_plain(&mut self, verdict: Verdict, rule: impl Into<String>, text: impl Into<String>, at: At) {
+        self.add(verdict, rule, text, at);
+        self.count_as_plain();
     }
 
     pub fn deny(&mut self, rule: impl Into<String>, text: impl Into<String>, at: At) {
@@ -188,7 +206,7 @@ impl<'a> Ruling<'a> {
     pub fn add_opaque(&mut self, text: impl Into<String>, at: At) {
         self.opaque = true;
         let verdict = self.limits.commands.opaque_verdict(self.limits.on_write());
-        self.add(verdict, "commands.opaque", text, at);
+        self.add_plain(verdict, "commands.opaque", text, at);
     }
 }
 

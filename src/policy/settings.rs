@@ -29,8 +29,6 @@ pub struct Policy {
     pub excluded_tools: Vec<Tool>,
     pub commands: Commands,
     pub approval: Approval,
-    /// Members may pick it for clients of their own.
-    pub open_to_members: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +81,7 @@ impl Policy {
     pub const BUILTIN_NAMES: [&str; 4] = ["supervised", "full", "observe", "read-only"];
 
     pub fn builtin(name: &str) -> Option<Policy> {
-        let supervised = Policy { open_to_members: true, ..Policy::default() };
+        let supervised = Policy::default();
         let observe = |shell| Policy {
             level: Level::Readonly,
             shell,
@@ -123,7 +121,6 @@ impl Default for Policy {
             excluded_tools: Vec::new(),
             commands: Commands::default(),
             approval: Approval::default(),
-            open_to_members: false,
         }
     }
 }

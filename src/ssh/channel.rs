@@ -11,6 +11,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use russh::{ChannelMsg, ChannelReadHalf, Sig};
 use tokio::io::{AsyncRead, ReadBuf};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 /// Window adjustments and resizes that may wait behind unread data: about 12 GB of output to a caller whose input is
@@ -40,6 +41,7 @@ pub struct Reader {
     closed: bool,
     ending: Option<Ending>,
     backlog: Backlog,
+    interruption: Option<oneshot::Receiver<(Bytes, Ending)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,7 +85,14 @@ impl Reader {
     }
 
     pub(super) fn counting(half: ChannelReadHalf, backlog: Backlog) -> Reader {
-        Reader { half, ahead: Bytes::new(), eof: Eof::NotYet, closed: false, ending: None, backlog }
+        Reader { half, ahead: Bytes::new(), eof: Eof::NotYet, closed: false, ending: None, backlog, interruption: None }
+    }
+
+    /// Once something is sent here, the channel reads as if the peer had written those bytes to stderr and ended so.
+    pub fn interrupter(&mut self) -> oneshot::Sender<(Bytes, Ending)> {
+        let (interrupter, interruption) = oneshot::channel();
+        self.interruption = Some(interruption);
+        interrupter
     }
 
     /// The next event, or None once the channel is closed.
@@ -145,6 +154,13 @@ impl Reader {
             return Poll::Ready(Some(Event::Eof));
         }
         while !self.closed {
+            if let Some(Poll::Ready(sent)) = self.interruption.as_mut().map(|waiting| waiting.poll_unpin(context)) {
+                self.interruption = None;
+                if let Ok((last_words, ending)) = sent {
+                    (self.closed, self.ending) = (true, Some(ending));
+                    return Poll::Ready(Some(Event::Stderr(last_words)));
+                }
+            }
             let message = ready!(pin!(self.half.wait()).poll(context));
             if let Some(event) = self.take(message) {
                 return Poll::Ready(Some(event));

@@ -1,15 +1,20 @@
 //! Held requests, as they are stored.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
 use super::audit::{Entry, word};
-use super::database::time_in;
+use super::database::{json_in, time_in};
+use super::grants::Exact;
 use super::{StoreError, Transaction};
-use crate::policy::Approvers;
+use crate::policy::{Approvers, Leeway};
+use crate::shell::Origin;
 
-const ITEM: &str = "SELECT id, fingerprint, state, created, expires, request, decided_by, note FROM approvals";
+const ITEM: &str =
+    "SELECT id, fingerprint, state, created, expires, request, decided_by, note, grant_id FROM approvals";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Item {
@@ -25,6 +30,8 @@ pub struct Item {
     pub decided_by: Option<String>,
     /// The reason for a rejection.
     pub note: Option<String>,
+    /// The grant that it was approved with, and does not outlast.
+    pub grant: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,14 +39,27 @@ pub struct Held {
     #[serde(flatten)]
     pub entry: Entry,
     pub approvers: Approvers,
+    /// The caller's identity.
+    pub holder: String,
+    pub leeway: Leeway,
+    /// What a saved grant for it would cover, if it can have one.
+    pub exact: Option<Exact>,
 }
 
 /// What an approver is shown beyond the request itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Evidence {
-    /// The command as a tree, ready for a terminal.
-    pub explanation: String,
+    pub reasons: Vec<String>,
+    pub passages: Vec<Passage>,
     pub input: Input,
+}
+
+/// A text that would run, and the parts of it that need the approval.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Passage {
+    pub origin: Origin,
+    pub text: String,
+    pub marks: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +97,7 @@ impl Item {
     /// The request, as the audit log names it.
     pub fn entry(&self) -> Entry {
         let (approval, by, note) = (Some(self.id.clone()), self.decided_by.clone(), self.note.clone());
-        Entry { approval, by, note, ..self.request.entry.clone() }
+        Entry { approval, by, note, grant: self.grant.clone(), ..self.request.entry.clone() }
     }
 }
 
@@ -99,8 +119,16 @@ impl Transaction<'_> {
         let mut request = item.request.clone();
         request.entry = request.entry.masked();
         self.execute(
-            "UPDATE approvals SET state = ?2, decided_by = ?3, note = ?4, request = ?5, evidence = NULL WHERE id = ?1",
-            params![item.id, word(&item.state), item.decided_by, item.note, serde_json::to_string(&request)?],
+            "UPDATE approvals SET state = ?2, decided_by = ?3, note = ?4, request = ?5, grant_id = ?6, evidence = NULL
+             WHERE id = ?1",
+            params![
+                item.id,
+                word(&item.state),
+                item.decided_by,
+                item.note,
+                serde_json::to_string(&request)?,
+                item.grant
+            ],
         )?;
         Ok(())
     }
@@ -111,7 +139,7 @@ impl Transaction<'_> {
 
     pub fn evidence(&self, id: &str) -> Result<Option<Evidence>, StoreError> {
         let sql = "SELECT evidence FROM approvals WHERE id = ?1 AND evidence IS NOT NULL";
-        self.row(sql, [id], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))
+        self.row(sql, [id], |row| json_in(row, "evidence"))
     }
 
     /// The item that still answers for this request: pending, approved or rejected.
@@ -131,10 +159,10 @@ impl Transaction<'_> {
         Ok(self.row(sql, params![now.as_millisecond(), caller], |row| Ok(row.get(0)?))?.unwrap_or_default())
     }
 
-    /// Items whose time is up, but which are not yet marked so.
-    pub fn overdue_items(&self, now: Timestamp) -> Result<Vec<Item>, StoreError> {
+    /// Items that are marked pending or approved, and whose time is up by then.
+    pub fn open_items(&self, by: Timestamp) -> Result<Vec<Item>, StoreError> {
         let sql = format!("{ITEM} WHERE state IN ('pending', 'approved') AND expires <= ?1");
-        self.rows(&sql, [now.as_millisecond()], read_item)
+        self.rows(&sql, [by.as_millisecond()], read_item)
     }
 }
 
@@ -145,8 +173,9 @@ fn read_item(row: &Row<'_>) -> Result<Item, StoreError> {
         state: serde_json::from_value(row.get::<_, String>("state")?.into())?,
         created: time_in(row, "created")?,
         expires: time_in(row, "expires")?,
-        request: serde_json::from_str(&row.get::<_, String>("request")?)?,
+        request: json_in(row, "request")?,
         decided_by: row.get("decided_by")?,
         note: row.get("note")?,
+        grant: row.get("grant_id")?,
     })
 }

@@ -44,6 +44,17 @@ pub enum Event {
     WrongCode,
     /// An authenticator or an agent was enrolled.
     Enrolled,
+    /// The gate ended a request that was running.
+    Ended,
+    GrantAdded,
+    GrantRevoked,
+    ClientAdded,
+    ClientRemoved,
+    Paused,
+    Resumed,
+    Revoked,
+    Reinstated,
+    Invited,
 }
 
 /// What a record says. A field that does not apply is left out.
@@ -95,6 +106,8 @@ pub struct Entry {
     pub reasons: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
     /// The person who decided.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
@@ -114,6 +127,12 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The start of a record that follows up this `allowed` one.
+    pub fn sequel(self, run: i64) -> Entry {
+        let Entry { caller, owner, host, account, tool, .. } = self;
+        Entry { caller, owner, host, account, tool, run: Some(run), ..Entry::default() }
+    }
+
     /// The entry as it may be kept or sent on: with the secrets in the caller's text masked.
     pub fn masked(mut self) -> Entry {
         let mut secrets = Vec::new();
@@ -144,9 +163,9 @@ impl Entry {
 impl Record {
     /// Commands stay out of the log, which is seldom as well guarded as the store.
     pub(super) fn log(&self) {
-        let Entry { caller, host, account, tool, approval, by, run, status, .. } = &self.entry;
+        let Entry { caller, host, account, tool, approval, grant, by, run, status, .. } = &self.entry;
         let (event, verdict) = (word(&self.event), self.entry.verdict.as_ref().map(word));
-        tracing::info!(target: "audit", event, seq = self.seq, caller, host, account, tool, verdict, approval, by, run, status);
+        tracing::info!(target: "audit", event, seq = self.seq, caller, host, account, tool, verdict, approval, grant, by, run, status);
     }
 }
 
@@ -212,6 +231,10 @@ impl Transaction<'_> {
         Ok(last + 1)
     }
 
+    fn last_seq(&self) -> Result<i64, StoreError> {
+        Ok(self.row("SELECT seq FROM audit ORDER BY seq DESC LIMIT 1", [], |row| Ok(row.get(0)?))?.unwrap_or_default())
+    }
+
     fn audit_page(&self, filter: &Filter, after: i64) -> Result<Vec<Row>, StoreError> {
         let [since, until] = [filter.since, filter.until].map(|time| time.map(Timestamp::as_millisecond));
         self.rows(
@@ -241,13 +264,20 @@ impl Pages {
         Pages { store: store.clone(), filter, after: i64::MIN }
     }
 
+    /// Leaves out what is in the log so far.
+    pub async fn skip_to_end(&mut self) -> Result<(), StoreError> {
+        self.after = self.store.read(|store| store.last_seq()).await?;
+        Ok(())
+    }
+
     /// None at the end, though a later call gives what was added since.
     pub async fn next(&mut self) -> Result<Option<Vec<Row>>, StoreError> {
         let (filter, after) = (self.filter.clone(), self.after);
-        let page = self.store.read(move |store| store.audit_page(&filter, after)).await?;
-        let Some(last) = page.last() else { return Ok(None) };
-        self.after = last.seq;
-        Ok(Some(page))
+        let (page, end) =
+            self.store.read(move |store| Ok((store.audit_page(&filter, after)?, store.last_seq()?))).await?;
+        // What did not match is not searched again.
+        self.after = page.last().map_or(end, |last| last.seq);
+        Ok(Some(page).filter(|page| !page.is_empty()))
     }
 }
 

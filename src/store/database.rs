@@ -86,3 +86,7 @@ impl<'a> Transaction<'a> {
 pub(super) fn time_in(row: &Row<'_>, column: &str) -> Result<Timestamp, StoreError> {
     Timestamp::from_millisecond(row.get(column)?).map_err(StoreError::new)
 }
+
+pub(super) fn json_in<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: &str) -> Result<T, StoreError> {
+    Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
+}

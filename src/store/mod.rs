@@ -5,16 +5,24 @@ pub mod approvals;
 pub mod audit;
 pub mod authenticators;
 mod database;
+pub mod grants;
+mod invitations;
+pub mod roster;
+mod sessions;
 mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use tokio::sync::Semaphore;
 
 pub use database::Transaction;
 use writer::{Durability, Writer};
+
+/// Reads that go on at once, so that a long one does not hold up a decision or a pause.
+const MAX_READERS: usize = 8;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -45,7 +53,13 @@ impl<T, F: FnOnce(&Transaction<'_>) -> Result<T, StoreError> + Send + 'static> W
 #[derive(Clone)]
 pub struct Store {
     writer: Writer,
-    reader: Arc<Mutex<Connection>>,
+    readers: Arc<Readers>,
+    turns: Arc<Semaphore>,
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
 }
 
 impl Store {
@@ -53,7 +67,8 @@ impl Store {
     pub fn open(path: &Path) -> Result<Store, StoreError> {
         let open = || -> Result<Store, StoreError> {
             let writer = Writer::start(database::open(path)?)?;
-            Ok(Store { writer, reader: Arc::new(Mutex::new(database::open(path)?)) })
+            let readers = Arc::new(Readers { path: path.to_owned(), idle: Mutex::new(vec![database::open(path)?]) });
+            Ok(Store { writer, readers, turns: Arc::new(Semaphore::new(MAX_READERS)) })
         };
         open().map_err(|error| StoreError(format!("{}: {error}", path.display())))
     }
@@ -76,8 +91,16 @@ impl Store {
 
     /// Reads without holding up any writer.
     pub async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, StoreError> {
-        let reader = self.reader.clone();
-        let reading = tokio::task::spawn_blocking(move || work(&Transaction::new(&*reader.lock().transaction()?)));
+        let (readers, turn) =
+            (self.readers.clone(), self.turns.clone().acquire_owned().await.map_err(StoreError::new)?);
+        let reading = tokio::task::spawn_blocking(move || {
+            let idle = readers.idle.lock().pop();
+            let mut connection = idle.map_or_else(|| database::open(&readers.path), Ok)?;
+            let read = work(&Transaction::new(&*connection.transaction()?));
+            readers.idle.lock().push(connection);
+            drop(turn);
+            read
+        });
         reading.await.map_err(StoreError::new)?
     }
 }

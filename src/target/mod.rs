@@ -3,6 +3,7 @@
 mod agents;
 mod command_line;
 mod dial;
+mod halt;
 mod pool;
 mod sshd;
 mod upstream;
@@ -17,7 +18,7 @@ pub use dial::fetch_host_key;
 pub use upstream::Incoming;
 
 use crate::directory::{Current, Directory, Host};
-use crate::gate::{Hosts, Order, Outcome, Permit, Place, Run};
+use crate::gate::{Ended, Hosts, Order, Outcome, Permit, Place, Run};
 use crate::policy::{Action, Ceiling, HostFacts, Stdin};
 use crate::ssh::channel::Reader;
 use crate::ssh::refusal::Refusal;
@@ -39,6 +40,7 @@ pub struct Targets {
 pub struct HostChannel {
     pub output: Reader,
     pub input: Arc<ChannelWriteHalf<client::Msg>>,
+    ended: Option<Ended>,
 }
 
 /// A request that a host has taken.
@@ -92,8 +94,10 @@ impl Targets {
             Ok((channel, Lease::Agent { _link }, script.map(|_| Bytes::new())))
         });
         match started.await {
-            Ok((channel, lease, sealed_input)) => {
-                Ok(Running { channel, sealed_input, is_session, lease, run: permit.into_run() })
+            Ok((mut channel, lease, sealed_input)) => {
+                let (on_terminal, run) = (order.terminal.is_some(), permit.into_run());
+                channel.obey(run.ended(), is_session, on_terminal);
+                Ok(Running { channel, sealed_input, is_session, lease, run })
             }
             Err(refusal) => Err(permit.into_run().fail(refusal).await),
         }
@@ -160,7 +164,8 @@ impl Running {
     pub async fn finish(self, outcome: Outcome) {
         let Running { channel, lease, run, is_session, .. } = self;
         // A session that we close keeps its slot in sshd until its process ends, so its connection is not used again.
-        if let (true, Lease::Sshd(lease)) = (channel.output.is_closed() || !is_session, lease) {
+        if let (true, Lease::Sshd(lease)) = ((channel.output.is_closed() && !channel.is_halted()) || !is_session, lease)
+        {
             lease.give_back();
         }
         drop(channel);
@@ -169,9 +174,14 @@ impl Running {
 }
 
 impl Listening {
-    /// None when the host has gone.
+    /// None when the host has gone, or the gate has ended the request.
     pub async fn accept(&mut self) -> Option<Incoming> {
-        self.listener.accept().await
+        let ended = self.run.ended();
+        tokio::select! {
+            biased;
+            _ = ended.wait() => None,
+            incoming = self.listener.accept() => Some(incoming?.under(ended)),
+        }
     }
 
     /// Takes no more connections.
@@ -192,13 +202,13 @@ impl Listening {
 impl HostChannel {
     fn new(channel: Channel<client::Msg>) -> HostChannel {
         let (output, input) = channel.split();
-        HostChannel { output: Reader::new(output), input: Arc::new(input) }
+        HostChannel { output: Reader::new(output), input: Arc::new(input), ended: None }
     }
 }
 
 impl Drop for HostChannel {
     fn drop(&mut self) {
-        if !self.output.is_closed() {
+        if !self.output.is_closed() && !self.is_halted() {
             let input = self.input.clone();
             tokio::spawn(async move { input.close().await });
         }

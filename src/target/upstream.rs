@@ -12,6 +12,7 @@ use russh::{Channel, Disconnect, Error};
 use tokio::sync::mpsc;
 
 use super::HostChannel;
+use crate::gate::Ended;
 use crate::ssh::keys::{Key, is_vouched_for};
 use crate::ssh::settings::{self, SIGNATURES};
 use crate::ssh::socket::{Socket, Switch};
@@ -55,6 +56,7 @@ pub struct Incoming {
     pub origin: (String, u32),
     channel: Channel<Msg>,
     reply: ChannelOpenHandle,
+    ended: Ended,
 }
 
 pub(super) struct Listener {
@@ -137,7 +139,14 @@ impl Listener {
 impl Incoming {
     pub async fn accept(self) -> HostChannel {
         self.reply.accept().await;
-        HostChannel::new(self.channel)
+        let mut channel = HostChannel::new(self.channel);
+        channel.obey(&self.ended, false, false);
+        channel
+    }
+
+    /// Ties it to its listener's run.
+    pub(super) fn under(self, ended: &Ended) -> Incoming {
+        Incoming { ended: ended.clone(), ..self }
     }
 }
 
@@ -193,7 +202,12 @@ impl client::Handler for Client {
     ) -> Result<(), Error> {
         if let Some(listener) = self.listeners.lock().get(&(host.to_owned(), port)) {
             // One that does not fit is dropped, and so refused.
-            let _ = listener.try_send(Incoming { origin: (origin_host.to_owned(), origin_port), channel, reply });
+            let _ = listener.try_send(Incoming {
+                origin: (origin_host.to_owned(), origin_port),
+                channel,
+                reply,
+                ended: Ended::default(),
+            });
         }
         Ok(())
     }

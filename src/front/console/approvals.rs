@@ -1,20 +1,48 @@
-//! `queue`, `show`, `approve`, `reject` and `wait`.
+//! `queue`, `show`, `approve`, `reject`, `wait` and `grants`.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Console, Failure, table};
-use crate::approval::{DecisionError, Queue};
-use crate::gate::time_left;
-use crate::store::approvals::{Evidence, Input, Item, State};
-use crate::store::audit::{Entry, word};
+use super::{Code, Console, Failure};
+use crate::approval::grants::terms;
+use crate::approval::view::{Field, Kind, Piece, place, summary, time_left, view};
+use crate::approval::{Approved, DecisionError, Extent, check_approval};
+use crate::store::approvals::{Evidence, Item};
+use crate::store::audit::word;
+use crate::store::grants::Grant;
 use crate::text::visible;
 
-/// `queue` shortens a longer request, and says so.
-const SUMMARY_CHARACTERS: usize = 100;
+/// Marks go under a line of up to this length. Under a longer one they would be lost when it wraps.
+const MAX_UNDERLINED_BYTES: usize = 67;
+
+#[derive(clap::Args)]
+pub struct Approve {
+    /// May be left out if only one is waiting, which is then shown first
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    #[command(flatten)]
+    code: Code,
+    /// Also allow this exact command on this host from now on, for this long (at most 90d)
+    #[arg(long, value_parser = humantime::parse_duration, value_name = "TIME")]
+    save: Option<Duration>,
+    /// Also allow this client's writes and opaque code, but nothing risky, for this long (at most 8h)
+    #[arg(long = "for", value_parser = humantime::parse_duration, value_name = "TIME", conflicts_with = "save")]
+    timed: Option<Duration>,
+    /// Further hosts for --for, in which * stands for anything
+    #[arg(long, value_delimiter = ',', requires = "timed")]
+    hosts: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Revoke {
+    /// Take grants back, and end what is running under them
+    Revoke {
+        #[arg(required = true, value_name = "GRANT")]
+        ids: Vec<String>,
+    },
+}
 
 #[derive(Serialize)]
 struct Shown<'a> {
@@ -26,130 +54,116 @@ struct Shown<'a> {
 
 impl Console<'_> {
     pub(super) async fn queue(&self) -> Result<(), Failure> {
-        let items = self.requests().pending(&self.caller).await?;
-        let row = |item: &Item| {
-            let entry = &item.request.entry;
-            [item.id.clone(), entry.caller.clone().unwrap_or_default(), place(entry), time_left(item), summary(entry)]
-        };
-        self.print(&items, || match items.is_empty() {
-            true => "Nothing is waiting for approval.".to_owned(),
-            false => table(["ID", "CALLER", "WHERE", "LEFT", "REQUEST"], items.iter().map(row)),
+        let items = self.gate.queue.pending(&self.actor).await?;
+        self.list(&items, (["ID", "CALLER", "WHERE", "LEFT", "REQUEST"], "Nothing is waiting for approval."), |item| {
+            let (entry, left) = (&item.request.entry, time_left(item.expires));
+            [item.id.clone(), entry.caller.clone().unwrap_or_default(), place(entry), left, summary(entry)]
         })
         .await
     }
 
     pub(super) async fn show(&self, id: &str) -> Result<(), Failure> {
-        let (item, evidence) = self.requests().item(&self.caller, id).await?;
-        self.print(&Shown { item: &item, evidence: evidence.as_ref() }, || describe(&item, evidence.as_ref())).await
+        let (item, evidence) = self.gate.queue.item(&self.actor, id).await?;
+        self.print(&Shown { item: &item, evidence: evidence.as_ref() }, || plain(&view(&item, evidence.as_ref()))).await
     }
 
-    pub(super) async fn approve(&mut self, mut ids: Vec<String>, code: Option<String>) -> Result<(), Failure> {
-        self.caller.as_person().ok_or(DecisionError::NotAPerson)?;
-        if ids.is_empty() {
-            ids = match self.requests().pending(&self.caller).await?.as_slice() {
-                [] => return Err(Failure::Other("nothing is waiting for approval".to_owned())),
-                [only] => vec![only.id.clone()],
-                _ => {
-                    return Err(Failure::Other(
-                        "several requests are waiting: name them by the ids in `queue`".to_owned(),
-                    ));
-                }
-            };
+    pub(super) async fn approve(
+        &mut self,
+        Approve { mut ids, code, save, timed, hosts }: Approve,
+    ) -> Result<(), Failure> {
+        if self.actor.is_client() {
+            return Err(DecisionError::NotAPerson.into());
         }
-        let code = match code {
-            Some(code) => code,
-            None => {
-                for id in &ids {
-                    let (item, evidence) = self.requests().item(&self.caller, id).await?;
-                    let output = self.dialogue.output;
-                    output.stderr(output.lines(&describe(&item, evidence.as_ref()))).await?;
-                }
-                let answer = self.dialogue.prompt("Code from your authenticator:").await;
-                answer.filter(|code| !code.is_empty()).ok_or_else(|| Failure::Other("no code was given".to_owned()))?
-            }
-        };
-        let items = self.requests().approve(self.caller.clone(), ids, code, Timestamp::now()).await?;
-        self.report(&items).await
+        let extent = save.map(Extent::Saved).or(timed.map(|lasts| Extent::Timed(lasts, hosts))).unwrap_or(Extent::Once);
+        if ids.is_empty() {
+            ids = vec![self.only_pending(code.code.is_none()).await?];
+        }
+        for id in ids.iter().filter(|_| code.code.is_none()) {
+            let (item, evidence) = self.gate.queue.item(&self.actor, id).await?;
+            self.desk.write_aside(&(plain(&view(&item, evidence.as_ref())) + "\n")).await?;
+            check_approval(&self.actor, &[item], &extent, &self.gate.directory())?;
+        }
+        let code = self.code(code.code).await?;
+        let approved = self.gate.queue.approve(self.actor.clone(), ids, (code, extent), Timestamp::now()).await?;
+        let Approved { items, grants } = approved;
+        self.print(&items, || decided(&items) + &grant_lines("granted", &grants)).await
     }
 
-    pub(super) async fn reject(&self, ids: Vec<String>, reason: String) -> Result<(), Failure> {
-        let reason = Some(reason).filter(|reason| !reason.is_empty());
-        self.report(&self.requests().reject(self.caller.clone(), ids, reason, Timestamp::now()).await?).await
+    /// Nobody approves what they have neither named nor been shown.
+    async fn only_pending(&self, asks_for_code: bool) -> Result<String, Failure> {
+        let shown_first = asks_for_code && matches!(self.actor, crate::directory::Actor::Caller(_));
+        match self.gate.queue.pending(&self.actor).await?.as_slice() {
+            [] => Err(Failure::Other("nothing is waiting for approval".to_owned())),
+            [only] if shown_first => Ok(only.id.clone()),
+            _ => Err(Failure::Other("name the requests by their ids in `queue`".to_owned())),
+        }
+    }
+
+    pub(super) async fn reject(&self, ids: Vec<String>, reason: Option<String>) -> Result<(), Failure> {
+        let items = self.gate.queue.reject(self.actor.clone(), ids, reason, Timestamp::now()).await?;
+        self.print(&items, || decided(&items)).await
     }
 
     pub(super) async fn wait(&mut self, id: &str, timeout: Option<u64>) -> Result<(), Failure> {
-        let (item, _) = self.requests().item(&self.caller, id).await?;
-        let (gone, limit) = (self.dialogue.output.gone(), timeout.map(Duration::from_secs));
-        let item = self.line.gateway.gate.wait_for(&item, limit, &mut self.dialogue, gone).await?;
+        let (item, _) = self.gate.queue.item(&self.actor, id).await?;
+        let (gone, limit) = (self.desk.gone(), timeout.map(Duration::from_secs));
+        let item = self.gate.wait_for(&item, limit, &mut self.desk, &gone).await?;
         self.print(&item, || format!("Request {id} is approved. Send the identical request again to run it once."))
             .await
     }
 
-    async fn report(&self, items: &[Item]) -> Result<(), Failure> {
-        let line =
-            |item: &Item| format!("{} {}: {}\n", word(&item.state), item.id, visible(&summary(&item.request.entry)));
-        self.print(&items, || items.iter().map(line).collect()).await
-    }
-
-    fn requests(&self) -> &Queue {
-        &self.line.gateway.gate.queue
+    pub(super) async fn grants(&self, revoke: Option<Revoke>) -> Result<(), Failure> {
+        if let Some(Revoke::Revoke { ids }) = revoke {
+            self.refuse_clients()?;
+            let grants = self.gate.queue.revoke_grants(self.actor.clone(), ids).await?;
+            self.gate.in_force.refresh().await?;
+            return self.print(&grants, || grant_lines("revoked", &grants)).await;
+        }
+        let grants = self.gate.queue.grants(&self.actor).await?;
+        self.list(&grants, (["GRANT", "CALLER", "BY", "ALLOWS"], "There are no grants."), |grant| {
+            [grant.id.clone(), grant.caller.clone(), grant.by.clone(), terms(grant)]
+        })
+        .await
     }
 }
 
-fn place(entry: &Entry) -> String {
-    format!("{}@{}", entry.account.as_deref().unwrap_or_default(), entry.host.as_deref().unwrap_or_default())
+fn decided(items: &[Item]) -> String {
+    let line = |item: &Item| format!("{} {}: {}\n", word(&item.state), item.id, visible(&summary(&item.request.entry)));
+    items.iter().map(line).collect()
 }
 
-fn summary(entry: &Entry) -> String {
-    let mut subject = entry.subject().chars();
-    let mut summary: String = subject.by_ref().take(SUMMARY_CHARACTERS).collect();
-    if let more @ 1.. = subject.count() {
-        summary += &format!(" [and {more} more characters: see `show`]");
-    }
-    if entry.script.is_some() {
-        summary += " [with a script: see `show`]";
-    }
-    summary
+fn grant_lines(verb: &str, grants: &[Grant]) -> String {
+    grants
+        .iter()
+        .map(|grant| format!("{verb} {} for {} {}\n", grant.id, grant.caller, visible(&terms(grant))))
+        .collect()
 }
 
-/// Everything that an approval would bind, with nothing cut off.
-fn describe(item: &Item, evidence: Option<&Evidence>) -> String {
-    let entry = &item.request.entry;
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    let state = match item.state_at(Timestamp::now()) {
-        State::Pending => format!("pending, {} left", time_left(item)),
-        state => word(&state),
-    };
-    let mut fields = vec![
-        ("Request", format!("{} ({state})", item.id)),
-        ("Caller", format!("{} (owner {}), from {}", text(&entry.caller), text(&entry.owner), text(&entry.from))),
-        ("Where", place(entry)),
-        ("Tool", text(&entry.tool)),
-        ("Reason", text(&entry.reason)),
-        ("Command", text(&entry.command)),
-        ("Target", text(&entry.target)),
-    ];
-    fields.extend(entry.env.iter().map(|(name, value)| ("Variable", format!("{name}={value}"))));
-    fields.extend([("Decided by", text(&item.decided_by)), ("Note", text(&item.note))]);
-    let input = evidence.map(|evidence| &evidence.input);
-    fields.push((
-        "Input",
-        match input {
-            None | Some(Input::None) => String::new(),
-            Some(Input::Unseen) if entry.terminal => "UNSEEN: a terminal, at which anything can be typed".to_owned(),
-            Some(Input::Unseen) => "UNSEEN: it has not ended, so the command may be sent anything".to_owned(),
-            Some(Input::Binary { bytes, sha256 }) => format!("{bytes} bytes that are not text, SHA-256 {sha256}"),
-            Some(Input::Text(text)) => format!("{} bytes, in full:", text.len()),
-        },
-    ));
+/// A view as text. Each line stands as it will run, and its marks come on a line of their own.
+fn plain(fields: &[Field]) -> String {
     let mut shown = String::new();
-    // Writing to a String cannot fail.
-    for (label, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
-        let _ = writeln!(shown, "{label:<11}{}", visible(value));
+    for Field { label, kind, lines } in fields {
+        let gutter = if *kind == Kind::Quoted { "| " } else { "" };
+        for (number, line) in lines.iter().enumerate() {
+            let text: String = line.iter().map(|piece| piece.text.as_str()).collect();
+            shown += &format!("{:<11}{gutter}{text}\n", if number == 0 { label } else { "" });
+            let mark = |Piece { text: piece, marked }: &Piece| match (
+                text.is_ascii() && text.len() <= MAX_UNDERLINED_BYTES,
+                marked,
+            ) {
+                (true, _) => (if *marked { "^" } else { " " }).repeat(piece.len()),
+                (false, true) => format!("^ {piece} "),
+                (false, false) => String::new(),
+            };
+            if line.iter().any(|piece| piece.marked) {
+                let marks = if line.len() == 1 && text.len() > MAX_UNDERLINED_BYTES {
+                    "^ all of it".to_owned()
+                } else {
+                    line.iter().map(mark).collect()
+                };
+                shown += &format!("{:13}{}\n", "", marks.trim_end());
+            }
+        }
     }
-    if let Some(Input::Text(text)) = input {
-        shown.extend(text.split_terminator('\n').map(|line| format!("  | {}\n", visible(line))));
-    }
-    shown.extend(evidence.map(|evidence| format!("\n{}\n", evidence.explanation.trim_end())));
     shown
 }

@@ -1,16 +1,28 @@
-//! `audit`, on the console and on the gateway's own command line.
+//! `audit` and `audit verify`.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::json;
 
-use super::{Console, Failure};
+use super::{Console, Failure, forbidden};
+use crate::directory::Permission;
 use crate::policy::Verdict;
-use crate::ssh::refusal::Refusal;
 use crate::store::StoreError;
-use crate::store::audit::{Entry, Filter, Pages, Record, Row, word};
+use crate::store::audit::{Chain, Entry, Filter, Pages, Record, Row, verify, word};
 use crate::text::visible;
 
+const FOLLOW_POLL: Duration = Duration::from_millis(200);
+
 #[derive(clap::Args)]
-pub struct Filters {
+#[group(skip)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verify: Option<Verify>,
+    /// Go on printing records as they are added. Without --since, begin with the next one
+    #[arg(long, short, conflicts_with = "until")]
+    follow: bool,
     /// Only this client's or person's requests
     #[arg(long, visible_alias = "caller", value_name = "NAME")]
     client: Option<String>,
@@ -26,27 +38,55 @@ pub struct Filters {
     until: Option<Timestamp>,
 }
 
-impl From<Filters> for Filter {
-    fn from(Filters { client, host, verdict, since, until }: Filters) -> Filter {
-        Filter { caller: client, host, verdict, since, until }
-    }
+#[derive(clap::Subcommand)]
+enum Verify {
+    /// Check that no record has been changed, removed or moved; status 1 if one has
+    Verify,
 }
 
 impl Console<'_> {
-    pub(super) async fn audit(&self, arguments: Filters) -> Result<(), Failure> {
-        if !self.caller.as_person().is_some_and(|person| person.is_admin()) {
-            return Err(Refusal::denied("only an owner or an admin may read the audit log").into());
+    pub(super) async fn audit(&mut self, arguments: Arguments) -> Result<(), Failure> {
+        let Arguments { verify, follow, client, host, verdict, since, until } = arguments;
+        self.check_auditor()?;
+        if verify.is_some() {
+            return self.verify().await;
         }
-        let mut pages = Pages::new(&self.line.gateway.gate.store, arguments.into());
-        while let Some(page) = pages.next().await? {
-            self.write(&lines(&page, self.json)?).await?;
+        let mut pages = Pages::new(&self.gate.store, Filter { caller: client, host, verdict, since, until });
+        if follow && since.is_none() {
+            pages.skip_to_end().await?;
+            self.desk.write_aside("gatehouse: waiting for new records\n").await?;
         }
-        Ok(())
+        loop {
+            match pages.next().await? {
+                Some(page) => self.desk.write(&lines(&page, self.json)?).await?,
+                None if follow && tokio::time::timeout(FOLLOW_POLL, self.desk.interrupted()).await.is_err() => {}
+                None => return Ok(()),
+            }
+            self.check_auditor()?;
+        }
+    }
+
+    async fn verify(&self) -> Result<(), Failure> {
+        match verify(&self.gate.store).await? {
+            Chain::Whole { records, head } => {
+                let text = || format!("The chain is whole: {records} records, ending in {head}");
+                self.print(&json!({ "records": records, "head": head }), text).await
+            }
+            Chain::Broken { seq, cause } => Err(Failure::Other(format!("the chain breaks at record {seq}: {cause}"))),
+        }
+    }
+
+    fn check_auditor(&mut self) -> Result<(), Failure> {
+        self.identify()?;
+        match self.actor.may(Permission::Audit) {
+            true => Ok(()),
+            false => Err(forbidden("reading the audit log takes a person with the permission `audit`")),
+        }
     }
 }
 
 /// A line for each record. As JSON it is the stored text, with the hash added as a last field.
-pub fn lines(page: &[Row], json: bool) -> Result<String, StoreError> {
+fn lines(page: &[Row], json: bool) -> Result<String, StoreError> {
     let line = |row: &Row| match json {
         true => Ok(format!("{},\"hash\":\"{}\"}}\n", row.body.strip_suffix('}').unwrap_or(&row.body), row.hash)),
         false => Ok(format!("{}\n", visible(&in_words(&row.record()?)))),
@@ -55,12 +95,13 @@ pub fn lines(page: &[Row], json: bool) -> Result<String, StoreError> {
 }
 
 fn in_words(Record { seq, time, event, entry }: &Record) -> String {
-    let Entry { caller, host, account, approval, by, run, status, signal, note, .. } = entry;
+    let Entry { caller, host, account, approval, grant, by, run, status, signal, note, .. } = entry;
     let place =
         host.as_ref().map(|host| account.as_ref().map_or_else(|| host.clone(), |account| format!("{account}@{host}")));
     let details = [
         run.map(|run| format!("of {run}")),
         approval.as_ref().map(|id| format!("request {id}")),
+        grant.as_ref().map(|id| format!("grant {id}")),
         by.as_ref().map(|person| format!("by {person}")),
         status.map(|status| format!("status {status}")),
         signal.as_ref().map(|signal| format!("signal {signal}")),
@@ -71,7 +112,7 @@ fn in_words(Record { seq, time, event, entry }: &Record) -> String {
     // The caller's own text comes last, where it cannot pass for anything else.
     let subject = run.is_none().then(|| entry.subject().to_owned()).filter(|subject| !subject.is_empty());
     let rest: Vec<String> = [caller.clone(), place, details, subject].into_iter().flatten().collect();
-    format!("{seq:>5} {time:.0} {:<10} {}", word(event), rest.join("  "))
+    format!("{seq:>5} {time:.0} {:<14} {}", word(event), rest.join("  "))
 }
 
 fn verdict(text: &str) -> Result<Verdict, serde_json::Error> {

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Console, Failure, table};
+use super::{Console, Desk, Failure};
+use crate::directory::{Actor, Host};
+use crate::front::Line;
 use crate::gate::{Call, Destination};
 use crate::policy::{self, Action, Report, Stdin};
 use crate::shell::Dialect;
@@ -23,37 +25,46 @@ struct HostRow<'a> {
     accounts: Vec<&'a str>,
     dialect: Dialect,
     tags: &'a [String],
-    /// Known only for an agent.
+    groups: &'a [String],
+    /// Known only for an agent, and only to the gateway itself.
     connected: Option<bool>,
 }
 
 impl Console<'_> {
     pub(super) async fn hosts(&self) -> Result<(), Failure> {
-        let (directory, targets) = (self.line.gateway.gate.directory(), &self.line.gateway.targets);
-        let reached = directory.hosts().filter(|host| self.caller.may_reach(host));
-        let rows: Vec<HostRow<'_>> = reached
-            .map(|host| HostRow {
-                name: &host.name,
-                kind: if host.sshd().is_some() { "sshd" } else { "agent" },
-                accounts: self.caller.accounts_on(host).collect(),
-                dialect: host.dialect,
-                tags: &host.tags,
-                connected: host.sshd().is_none().then(|| targets.is_agent_connected(&host.name)),
-            })
-            .collect();
-        let cells = |row: &HostRow<'_>| {
-            let kind = if row.connected == Some(false) { "agent (not connected)" } else { row.kind };
-            [row.name.to_owned(), kind.to_owned(), row.accounts.join(","), word(&row.dialect), row.tags.join(",")]
-        };
-        self.print(&rows, || table(["HOST", "KIND", "ACCOUNTS", "DIALECT", "TAGS"], rows.iter().map(cells))).await
+        let directory = self.gate.directory();
+        let rows: Vec<HostRow<'_>> = directory.hosts().filter_map(|host| self.host_row(host)).collect();
+        self.list(
+            &rows,
+            (["HOST", "KIND", "ACCOUNTS", "DIALECT", "TAGS"], "There is no host that you may reach."),
+            |row| {
+                let kind = if row.connected == Some(false) { "agent (not connected)" } else { row.kind };
+                [row.name.to_owned(), kind.to_owned(), row.accounts.join(","), word(&row.dialect), row.tags.join(",")]
+            },
+        )
+        .await
     }
 
-    pub(super) async fn check(&self, Check { host, command }: Check) -> Result<u32, Failure> {
-        let call = self.line.call(Action::Exec { command, stdin: Stdin::Unseen }, self.dialogue.output.gone());
+    fn host_row<'a>(&'a self, host: &'a Host) -> Option<HostRow<'a>> {
+        let accounts = match &self.actor {
+            Actor::Caller(caller) => caller.may_reach(host).then(|| caller.accounts_on(host).collect())?,
+            Actor::Operator => std::iter::once(&host.user).chain(&host.accounts).map(String::as_str).collect(),
+        };
+        let connected = match &self.desk {
+            Desk::Ssh { line, .. } if host.sshd().is_none() => {
+                Some(line.gateway.targets.is_agent_connected(&host.name))
+            }
+            _ => None,
+        };
+        let (kind, dialect) = (if host.sshd().is_some() { "sshd" } else { "agent" }, host.dialect);
+        Some(HostRow { name: &host.name, kind, accounts, dialect, tags: &host.tags, groups: &host.groups, connected })
+    }
+
+    pub(super) async fn check(&self, line: &Line, Check { host, command }: Check) -> Result<(), Failure> {
+        let call = line.call(Action::Exec { command, stdin: Stdin::Unseen }, &self.desk.gone());
         let call = Call { destination: Destination::from_user(&host), ..call };
-        let decision = self.line.gateway.gate.preview(&call, &self.line.gateway.targets).await?;
-        self.print(&Report::from(&decision), || policy::explain(&decision)).await?;
-        Ok(0)
+        let decision = self.gate.preview(&call, &line.gateway.targets).await?;
+        self.print(&Report::from(&decision), || policy::explain(&decision)).await
     }
 }
 

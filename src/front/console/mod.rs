@@ -1,61 +1,46 @@
-//! The console: what `ssh gateway COMMAND` does when the user name is no host.
+//! The console: the commands that `ssh gateway COMMAND` and `gatehouse COMMAND` share.
 
 mod approvals;
-pub mod audit;
+mod audit;
+mod clients;
+mod desk;
 mod hosts;
+mod live;
+mod people;
+mod sessions;
+mod ssh;
+mod stops;
 
-use std::sync::Arc;
+use jiff::Timestamp;
 
-use clap::{Parser, Subcommand};
+pub use people::{enrolment, key_or_file};
+pub(super) use ssh::serve;
 
-use super::Line;
-use super::prompt::Dialogue;
-use crate::approval::DecisionError;
-use crate::directory::Caller;
-use crate::ssh::channel::Ending;
-use crate::ssh::refusal::Refusal;
-use crate::ssh::session::{Gone, Session, Start};
-use crate::store::StoreError;
+use crate::approval::{CodeError, DecisionError};
+use crate::directory::Actor;
+use crate::gate::Gate;
+use crate::ssh::refusal::{Refusal, Status};
+use crate::ssh::session::Gone;
+use crate::store::{StoreError, Transaction};
+use crate::text::visible;
+use desk::Desk;
 
-const FAILED: u32 = 1;
-
-/// The Gatehouse console. To run a command on a host, use the host's name as the user name: ssh HOST@gateway COMMAND
-#[derive(Parser)]
-#[command(name = "ssh gateway", bin_name = "ssh gateway", no_binary_name = true, color = clap::ColorChoice::Never)]
-struct Arguments {
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
+#[derive(clap::Subcommand)]
+pub enum Command {
     /// List the hosts that you may reach
     Hosts,
-    /// Explain what would happen to a command, without running it
-    Check(hosts::Check),
     /// List the requests that wait for approval
     Queue,
     /// Show one request in full
     Show { id: String },
     /// Approve requests with a code from your authenticator
-    Approve {
-        /// May be left out if only one is waiting, which is then shown first
-        #[arg(value_name = "ID")]
-        ids: Vec<String>,
-        /// Asked for if left out
-        #[arg(long, requires = "ids")]
-        code: Option<String>,
-    },
+    Approve(approvals::Approve),
     /// Turn requests down
     Reject {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
-        /// Shown to the caller
-        #[arg(long, num_args = 1..)]
-        reason: Vec<String>,
+        #[command(flatten)]
+        reason: Reason,
     },
     /// Wait until a request is decided: status 0 if it was approved, 77 if rejected, 75 otherwise
     Wait {
@@ -64,115 +49,234 @@ enum Command {
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<u64>,
     },
-    /// Read the audit log
-    Audit(audit::Filters),
+    /// List or revoke grants
+    Grants {
+        #[command(subcommand)]
+        revoke: Option<approvals::Revoke>,
+    },
+    /// List what is running
+    Sessions,
+    /// End what is running, on the host too
+    Kill {
+        /// Numbers from `sessions`
+        #[arg(required = true, value_name = "SESSION")]
+        runs: Vec<i64>,
+    },
+    /// Stop one client, one host or all clients at once, and refuse their requests until `resume`
+    Pause {
+        #[command(flatten)]
+        what: stops::Pausable,
+        #[command(flatten)]
+        reason: Reason,
+    },
+    /// Lift a pause
+    Resume {
+        #[command(flatten)]
+        what: stops::Pausable,
+        #[command(flatten)]
+        code: Code,
+    },
+    /// Shut out a person with their clients, a client or a key, and cut their connections
+    Revoke {
+        #[command(flatten)]
+        what: stops::Revocable,
+        #[command(flatten)]
+        reason: Reason,
+        #[command(flatten)]
+        code: Code,
+    },
+    /// Lift a revocation
+    Reinstate {
+        #[command(flatten)]
+        what: stops::Revocable,
+        #[command(flatten)]
+        code: Code,
+    },
+    /// List the pauses and revocations in force
+    Stops,
+    /// Connect, list and remove AI clients
+    #[command(subcommand)]
+    Client(clients::Command),
+    /// List people, with their roles and keys
+    People,
+    /// Make a one-time invitation with which a person enrols an authenticator
+    Invite {
+        person: String,
+        #[command(flatten)]
+        code: Code,
+    },
+    /// Enrol an authenticator, in place of any earlier one
+    Totp(people::Totp),
+    /// Read, follow or verify the audit log
+    Audit(audit::Arguments),
 }
 
-/// One command, and who it is run for.
-struct Console<'a> {
-    line: &'a Line,
-    caller: Arc<Caller>,
-    dialogue: Dialogue<'a>,
-    json: bool,
+#[derive(clap::Args)]
+pub struct Code {
+    /// From your authenticator, and asked for if left out. The local operator needs none
+    #[arg(long)]
+    code: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Reason {
+    /// Shown to the caller, and recorded
+    #[arg(long, num_args = 1..)]
+    reason: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
     Decision(#[from] DecisionError),
+    #[error(transparent)]
+    Code(#[from] CodeError),
     #[error("the store failed: {0}")]
     Store(#[from] StoreError),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Gone(#[from] Gone),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     #[error("{0}")]
     Other(String),
 }
 
-pub(super) async fn serve(line: Line, mut session: Session) {
-    let output = session.output.clone();
-    // If these fail, the caller has left.
-    let _ = match Box::pin(run(&line, &mut session)).await {
-        Ok(status) => output.finish(Ending::Status(status)).await,
-        Err(Failure::Refused(refusal)) => output.refuse(&refusal).await,
-        Err(failure) => output.say(&failure.to_string()).await.and(output.finish(Ending::Status(FAILED)).await),
-    };
+/// One command, and who it is run for.
+struct Console<'a> {
+    gate: &'a Gate,
+    actor: Actor,
+    desk: Desk<'a>,
+    json: bool,
 }
 
-async fn run(line: &Line, session: &mut Session) -> Result<u32, Failure> {
-    let Session { start, input, output, terminal, .. } = session;
-    let text = match start {
-        Start::Exec(command) => String::from_utf8_lossy(command).into_owned(),
-        Start::Shell if terminal.is_some() => "help".to_owned(),
-        Start::Shell | Start::Subsystem(_) => String::new(),
-    };
-    let first = text.split_whitespace().next().unwrap_or_default();
-    if !Command::has_subcommand(first) && !["help", "-h", "--help", "--json"].contains(&first) {
-        return Err(not_a_host(line, text).await.into());
+impl Command {
+    /// Runs it for the local operator, on standard input and output.
+    pub async fn run_locally(self, gate: &Gate, json: bool) -> Result<(), Failure> {
+        Console { gate, actor: Actor::Operator, desk: Desk::Local, json }.run(self).await
     }
-    let arguments = match Arguments::try_parse_from(hosts::split(&text).map_err(Failure::Other)?) {
-        Ok(arguments) => arguments,
-        Err(usage) => {
-            let text = output.lines(&usage.render().to_string());
-            if usage.use_stderr() {
-                output.stderr(text).await?
-            } else {
-                output.stdout(text).await?
-            }
-            return Ok(usage.exit_code().unsigned_abs());
-        }
-    };
-    let caller = line.gateway.gate.identify(&line.origin)?;
-    let dialogue = Dialogue { input, output, terminal: terminal.is_some() };
-    let mut console = Console { line, caller, dialogue, json: arguments.json };
-    match arguments.command {
-        Command::Hosts => console.hosts().await?,
-        Command::Check(check) => return console.check(check).await,
-        Command::Queue => console.queue().await?,
-        Command::Show { id } => console.show(&id).await?,
-        Command::Approve { ids, code } => console.approve(ids, code).await?,
-        Command::Reject { ids, reason } => console.reject(ids, reason.join(" ")).await?,
-        Command::Wait { id, timeout } => console.wait(&id, timeout).await?,
-        Command::Audit(arguments) => console.audit(arguments).await?,
-    }
-    Ok(0)
-}
 
-/// Most likely the caller meant a host, which may or may not exist.
-async fn not_a_host(line: &Line, command: String) -> Refusal {
-    let host = line.destination.host.clone();
-    let refusal = Refusal::denied(format!(
-        "there is no host `{host}` that you may reach, and that is no console command (`hosts` and `help` list both)"
-    ));
-    let action = crate::policy::Action::Exec { command, stdin: Default::default() };
-    let entry = crate::store::audit::Entry { host: Some(host), ..crate::gate::subject_of(&action) };
-    line.gateway.gate.turn_away(&line.origin, entry, refusal).await
+    /// Whether it is of use without gatehouse.toml. A slip in that file must not stand in the way of a stop.
+    pub fn needs_no_file(&self) -> bool {
+        use Command::*;
+        matches!(self, Sessions | Kill { .. } | Pause { .. } | Stops | Audit(_))
+    }
 }
 
 impl Console<'_> {
+    async fn run(&mut self, command: Command) -> Result<(), Failure> {
+        match command {
+            Command::Hosts => self.hosts().await,
+            Command::Queue => self.queue().await,
+            Command::Show { id } => self.show(&id).await,
+            Command::Approve(arguments) => self.approve(arguments).await,
+            Command::Reject { ids, reason } => self.reject(ids, reason.text()).await,
+            Command::Wait { id, timeout } => self.wait(&id, timeout).await,
+            Command::Grants { revoke } => self.grants(revoke).await,
+            Command::Sessions => self.sessions().await,
+            Command::Kill { runs } => self.kill(runs).await,
+            Command::Pause { what, reason } => self.stop(what.into(), reason.text(), None).await,
+            Command::Resume { what, code } => self.lift(what.into(), code.code).await,
+            Command::Revoke { what, reason, code } => self.stop(self.revocable(what)?, reason.text(), code.code).await,
+            Command::Reinstate { what, code } => self.lift(self.revocable(what)?, code.code).await,
+            Command::Stops => self.stops().await,
+            Command::Client(command) => self.client(command).await,
+            Command::People => self.people().await,
+            Command::Invite { person, code } => self.invite(person, code.code).await,
+            Command::Totp(arguments) => self.totp(arguments).await,
+            Command::Audit(arguments) => self.audit(arguments).await,
+        }
+    }
+
+    /// Makes a change in the store, and puts it in force.
+    async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<Result<T, Failure>, StoreError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let changed = self.gate.store.write(work).await??;
+        self.gate.in_force.refresh().await?;
+        Ok(changed)
+    }
+
+    /// Spends a code. Whatever widens rights takes one, so that a stolen SSH key alone can only stop things.
+    async fn prove(&mut self, given: Option<String>) -> Result<(), Failure> {
+        let code = self.code(given).await?;
+        let (authenticators, actor) = (self.gate.queue.authenticators.clone(), self.actor.clone());
+        Ok(self
+            .gate
+            .store
+            .write(move |store| authenticators.use_code(store, &actor, &code, Timestamp::now()))
+            .await??)
+    }
+
+    async fn code(&mut self, given: Option<String>) -> Result<String, Failure> {
+        let Actor::Caller(before) = self.actor.clone() else { return Ok(String::new()) };
+        if let Some(code) = given {
+            return Ok(code);
+        }
+        let answer = self.desk.prompt("Code from your authenticator:").await.filter(|code| !code.is_empty());
+        self.identify()?;
+        if !self.actor.passes(|person| person.role == before.owner.role) {
+            return Err(forbidden("your role has just changed"));
+        }
+        answer.ok_or_else(|| Failure::Other("no code was given".to_owned()))
+    }
+
+    /// Looks the caller up again, for a command that lasts.
+    fn identify(&mut self) -> Result<(), Refusal> {
+        if let Desk::Ssh { line, .. } = &self.desk {
+            self.actor = Actor::Caller(self.gate.identify(&line.origin)?);
+        }
+        Ok(())
+    }
+
+    fn refuse_clients(&self) -> Result<(), Failure> {
+        if self.actor.is_client() { Err(forbidden(DecisionError::NotAPerson.to_string())) } else { Ok(()) }
+    }
+
     /// Prints the value as JSON if that was asked for, and otherwise the text, which must be safe for a terminal.
     async fn print(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<(), Failure> {
         let text = if self.json { serde_json::to_string(value)? } else { text() };
-        self.write(&format!("{}\n", text.trim_end())).await
+        self.desk.write(&format!("{}\n", text.trim_end())).await
     }
 
-    async fn write(&self, text: &str) -> Result<(), Failure> {
-        Ok(self.dialogue.output.stdout(self.dialogue.output.lines(text)).await?)
+    /// Prints the values as a table, or the text `none` if there are none.
+    async fn list<T: serde::Serialize, const N: usize>(
+        &self,
+        values: &[T],
+        (heading, none): ([&str; N], &str),
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<(), Failure> {
+        self.print(&values, || if values.is_empty() { none.to_owned() } else { table(heading, values.iter().map(row)) })
+            .await
     }
+}
+
+impl Reason {
+    fn text(&self) -> Option<String> {
+        Some(self.reason.join(" ")).filter(|reason| !reason.is_empty())
+    }
+}
+
+fn forbidden(cause: impl AsRef<str>) -> Failure {
+    Refusal::new(Status::Denied, format!("denied: {}", cause.as_ref())).into()
 }
 
 /// Rows in columns, each as wide as its longest cell. The last is not padded.
 fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let cells = |row: [String; N]| row.map(|cell| crate::text::visible(&cell).into_owned());
+    let cells = |row: [String; N]| row.map(|cell| visible(&cell).into_owned());
     let rows: Vec<[String; N]> = std::iter::once(heading.map(str::to_owned)).chain(rows.map(cells)).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
-        if column + 1 < N { widths.max().unwrap_or_default() + 2 } else { 0 }
+        if column + 1 < N { widths.max().unwrap_or_default().min(MAX_COLUMN) } else { 0 }
     });
     let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>();
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
+
+/// A longer cell is printed whole, but does not widen the other rows.
+const MAX_COLUMN: usize = 60;

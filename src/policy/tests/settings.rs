@@ -19,7 +19,7 @@ fn policies_survive_the_trip_to_an_agent() {
             *case.policy
         );
     }
-    assert_eq!(*under("").policy, Policy { open_to_members: false, ..Policy::builtin("supervised").unwrap() });
+    assert_eq!(*under("").policy, Policy::builtin("supervised").unwrap());
 }
 
 #[test]

@@ -22,10 +22,53 @@ CREATE TABLE approvals (
     -- What the approver is shown beyond the request. It can hold a caller's input, so it is erased once spent.
     evidence TEXT,
     decided_by TEXT,
-    note TEXT
+    note TEXT,
+    grant_id TEXT
 );
 CREATE INDEX approvals_by_fingerprint ON approvals (fingerprint, expires);
 CREATE INDEX approvals_by_state ON approvals (state, expires);
+
+CREATE TABLE grants (
+    id TEXT PRIMARY KEY,
+    holder TEXT NOT NULL,
+    -- The digest of a saved grant's request. Empty for a timed grant.
+    request TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX grants_by_holder ON grants (holder, request);
+
+-- What is running. `run` is the `seq` of its `allowed` record.
+CREATE TABLE sessions (
+    run BIGINT PRIMARY KEY,
+    grant_id TEXT,
+    killed_by TEXT
+);
+
+CREATE TABLE clients (
+    name TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+
+-- Pauses and revocations.
+CREATE TABLE stops (
+    what TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+
+-- One row. `latest` rises with each change to clients, stops or `killed_by`; a gateway has put `applied` in force.
+CREATE TABLE revision (
+    latest BIGINT NOT NULL,
+    applied BIGINT NOT NULL
+);
+INSERT INTO revision (latest, applied) VALUES (0, 0);
+
+CREATE TABLE invitations (
+    person TEXT PRIMARY KEY,
+    digest TEXT NOT NULL,
+    invited_by TEXT NOT NULL,
+    expires BIGINT NOT NULL
+);
 
 CREATE TABLE authenticators (
     person TEXT PRIMARY KEY,

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Arguments, Nature};
+use crate::directory::Actor;
 use crate::front::mcp::context::{Context, Exchange, LONGEST_WAIT, wait_of};
 use crate::front::mcp::reply::{Answer, Reply};
 use crate::policy::Tool;
@@ -32,8 +33,8 @@ impl Arguments for ApprovalWait {
             return Err(Reply::invalid("that is not the id of a request"));
         }
         context.admit_hostless(Some(id.clone())).await?;
-        let look =
-            async || gate.queue.item(&context.caller, id).await.map_err(|error| Reply::invalid(error.to_string()));
+        let actor = Actor::Caller(context.caller.clone());
+        let look = async || gate.queue.item(&actor, id).await.map_err(|error| Reply::invalid(error.to_string()));
         let limit = Some(self.timeout.map_or(LONGEST_WAIT, wait_of));
         let waited = gate.wait_for(&look().await?.0, limit, &mut Exchange::default(), &context.gone).await;
         let (item, _) = look().await?;

@@ -1,0 +1,39 @@
+//! Clearing up after callers who are gone, so that nothing of theirs passes to a later one of the same name.
+
+use jiff::Timestamp;
+
+use super::grants::entry_of;
+use crate::directory::Directory;
+use crate::store::approvals::State;
+use crate::store::audit::{Entry, Event};
+use crate::store::{StoreError, Transaction};
+
+/// Drops the clients of people whom the directory no longer declares, then the grants and undecided or unused requests
+/// of every caller who can no longer log in.
+pub fn forget_departed(store: &Transaction<'_>, directory: &Directory) -> Result<(), StoreError> {
+    let (directory, now) = (directory.with_roster(store.roster()?), Timestamp::now());
+    for client in &directory.roster.clients {
+        if directory.caller(&client.owner).and_then(|owner| owner.as_person()).is_none() {
+            store.remove_client(&client.name)?;
+            let (caller, owner) = (Some(client.name.clone()), Some(client.owner.clone()));
+            let note = Some("its owner is gone".to_owned());
+            store.record(Event::ClientRemoved, Entry { caller, owner, note, ..Entry::default() })?;
+        }
+    }
+    let is_gone = |name: &str, holder: &str| {
+        !directory.caller(name).is_some_and(|caller| caller.identity == holder && directory.is_active(caller))
+    };
+    let note = || Some("its caller is gone".to_owned());
+    for grant in store.grants(now)?.iter().filter(|grant| is_gone(&grant.caller, &grant.holder)) {
+        store.remove_grant(&grant.id)?;
+        store.record(Event::GrantRevoked, Entry { by: None, note: note(), ..entry_of(grant) })?;
+    }
+    for mut item in store.open_items(Timestamp::MAX)? {
+        if is_gone(item.request.entry.caller.as_deref().unwrap_or_default(), &item.request.holder) {
+            (item.state, item.note) = (State::Expired, note());
+            store.update_item(&item)?;
+            store.record(Event::TimedOut, item.entry())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! The console's commands, for the local operator. They reach a serving gateway only through the store.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Subcommand};
+
+use super::{Failure, Outcome, directory_of, running, store_of};
+use crate::approval::Authenticators;
+use crate::directory::{Directory, Home};
+use crate::front::console::Command;
+use crate::gate::Gate;
+use crate::store::Store;
+
+const APPLY_DEADLINE: Duration = Duration::from_secs(10);
+const APPLY_POLL: Duration = Duration::from_millis(5);
+
+/// Gives each of the console's commands its `--json`.
+pub(super) fn with_json(command: clap::Command) -> clap::Command {
+    let json = Arg::new("json").long("json").global(true).action(ArgAction::SetTrue).help("Print JSON");
+    if Command::has_subcommand(command.get_name()) { command.arg(json) } else { command }
+}
+
+pub(super) fn wants_json(matches: &ArgMatches) -> bool {
+    matches.subcommand().is_some_and(|(name, matches)| Command::has_subcommand(name) && matches.get_flag("json"))
+}
+
+pub(super) async fn run(home: &Home, command: Command, json: bool) -> Outcome {
+    let store = store_of(home)?;
+    let directory = match directory_of(home) {
+        Err(_) if command.needs_no_file() => Directory::parse(home, "")?,
+        directory => directory?,
+    };
+    let gate = Gate::new(&directory, store.clone(), Authenticators::open(home)?).await?;
+    let before = gate.directory().roster.revision;
+    command.run_locally(&gate, json).await?;
+    if gate.directory().roster.revision != before && running::is_serving(home)? {
+        wait_until_applied(&store).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// So that a change is in force when its command returns.
+async fn wait_until_applied(store: &Store) -> Result<(), Failure> {
+    let applied = async {
+        while !store.read(|store| store.is_applied()).await? {
+            tokio::time::sleep(APPLY_POLL).await;
+        }
+        Ok(())
+    };
+    let late = |_| Failure::Other("the change is saved, but the gateway has not taken it up yet".to_owned());
+    tokio::time::timeout(APPLY_DEADLINE, applied).await.map_err(late)?
+}
