@@ -18,4 +18,5 @@ mod mcp;
 mod operator;
 mod rig;
 mod sandbox;
+mod ssh;
 mod sshd_hosts;

@@ -1,5 +1,5 @@
 //! A pretend machine: a folder, a loopback address of its own, and unprivileged accounts that exist only for the
-//! programs started on it. Those run in a mount namespace with their own /etc/passwd and /etc/group.
+//! programs started on it. Those run in a mount namespace with their own passwd, group, hosts and sudoers.
 
 use std::fs::{self, Permissions};
 use std::net::Ipv4Addr;
@@ -13,7 +13,7 @@ use super::Start;
 pub const GATEHOUSE: &str = env!("CARGO_BIN_EXE_gatehouse");
 pub const AGENT: &str = env!("CARGO_BIN_EXE_gatehouse-agent");
 
-/// Name, id and login shell. `deploy` is also in the group `crew`.
+/// Name, id and login shell. `deploy` is also in the group `crew`, and may sudo to `app` alone.
 const ACCOUNTS: [(&str, u32, &str); 3] =
     [("deploy", 61001, "/bin/bash"), ("app", 61002, "/bin/bash"), ("plain", 61003, "/bin/sh")];
 
@@ -51,6 +51,9 @@ impl Machine {
         }
         machine.write("passwd", &passwd);
         machine.write("group", &(group + "crew:x:61100:deploy\n"));
+        machine.write("hosts", &fs::read_to_string("/etc/hosts").unwrap());
+        let sudoers = machine.write("sudoers", "Defaults !fqdn\ndeploy ALL = (app) NOPASSWD: ALL\n");
+        fs::set_permissions(sudoers, Permissions::from_mode(0o440)).unwrap();
         machine
     }
 
@@ -99,7 +102,7 @@ impl Machine {
     /// A command that runs as root and knows this machine's accounts.
     pub fn as_root(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new("unshare");
-        let script = r#"mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/group" /etc/group && exec "$@""#;
+        let script = r#"for f in passwd group hosts sudoers; do mount --bind "$0/$f" /etc/$f || exit; done; exec "$@""#;
         command.args(["--mount", "sh", "-c", script]).arg(self.folder.path()).arg(program.as_ref());
         command
     }

@@ -31,7 +31,7 @@ pub(super) async fn connect(cleared: &Cleared, port: u16, session: &mut Session)
     let allowed: Vec<_> =
         lookup_host((host, port)).await.map_err(failed)?.filter(|to| may_connect(&cleared.case, *to)).collect();
     if allowed.is_empty() {
-        return Err(Refusal::denied(format!("{host} stands for an address that `tunnel_targets` does not allow")));
+        return Err(Refusal::unlisted_address(host));
     }
     let connected = timeout(CONNECT_DEADLINE, TcpStream::connect(allowed.as_slice())).await;
     let stream = connected.map_err(io::Error::from).flatten().map_err(failed)?;

@@ -42,6 +42,11 @@ impl Refusal {
         Refusal::denied_for(reasons(decision, decision.verdict))
     }
 
+    /// A tunnel's target is listed, but only by a name that leads somewhere that is not.
+    pub fn unlisted_address(name: &str) -> Refusal {
+        Refusal::denied(format!("{name} stands for an address that `tunnel_targets` does not allow"))
+    }
+
     pub fn then(mut self, line: impl Into<String>) -> Refusal {
         self.lines.push(line.into());
         self

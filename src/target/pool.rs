@@ -5,17 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 
 use super::command_line::Shell;
 use super::dial::{DialError, Turns, dial};
 use super::upstream::Upstream;
+use super::{HostChannel, unreachable};
 use crate::directory::{Current, Host, Login};
 use crate::gate::Place;
+use crate::ssh::channel::Ending;
 use crate::ssh::keys::Key;
 use crate::ssh::refusal::Refusal;
 
+/// An idle connection that takes longer to open a channel has most likely been dropped by a firewall.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
 const MAX_IDLE: usize = 16;
 /// A login is checked once, so this is how long a key or account that was removed on the host can go on being used.
 const MAX_AGE: Duration = Duration::from_secs(600);
@@ -104,6 +110,35 @@ impl Pools {
 }
 
 impl Pool {
+    /// Runs a question of the gateway's own, and gives its output.
+    pub async fn ask(self: &Arc<Pool>, place: &Place, line: String) -> Result<(String, Option<Ending>), Refusal> {
+        let (mut channel, lease) = self.open_session(place).await?;
+        let mut output = Vec::new();
+        let asked = async {
+            channel.input.exec(true, line).await?;
+            channel.input.eof().await?;
+            Ok::<_, russh::Error>((&mut channel.output).take(MAX_ANSWER_BYTES).read_to_end(&mut output).await?)
+        };
+        asked.await.map_err(|error| unreachable(&place.host.name, error))?;
+        channel.output.discard().await;
+        lease.give_back();
+        Ok((String::from_utf8_lossy(&output).into_owned(), channel.output.ending().cloned()))
+    }
+
+    /// Nothing has run yet, so it is safe to try again when an idle connection turns out to be dead.
+    pub async fn open_session(self: &Arc<Pool>, place: &Place) -> Result<(HostChannel, Lease), Refusal> {
+        loop {
+            let lease = self.lease(place).await?;
+            let patience = if lease.reused { STALE_AFTER } else { Duration::MAX };
+            match tokio::time::timeout(patience, lease.upstream().handle.channel_open_session()).await {
+                Ok(Ok(channel)) => return Ok((HostChannel::new(channel), lease)),
+                Ok(Err(error)) if !lease.reused => return Err(unreachable(&place.host.name, error)),
+                Ok(Err(_)) => {}
+                Err(_) => self.forget_idle(),
+            }
+        }
+    }
+
     /// An idle connection, or else whichever comes first of a new one and one that is given back.
     pub async fn lease(self: &Arc<Pool>, place: &Place) -> Result<Lease, Refusal> {
         loop {

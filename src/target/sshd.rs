@@ -1,21 +1,17 @@
 //! Requests to a plain sshd, as the SSH requests that a client would make.
 
+mod forward;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use russh::{Error, Pty};
-use tokio::io::AsyncReadExt;
 
 use super::command_line::Shell;
 use super::pool::{Lease, Pool, Pools};
-use super::{HostChannel, caller_left, endpoint, unreachable};
+use super::{HostChannel, caller_left, unreachable};
 use crate::gate::{Order, Place};
 use crate::policy::{Action, HostFacts};
 use crate::ssh::refusal::Refusal;
-
-/// An idle connection that takes longer to open a channel has most likely been dropped by a firewall.
-const STALE_AFTER: Duration = Duration::from_secs(5);
-const MAX_LOGIN_OUTPUT: u64 = 64 << 10;
 
 pub(super) async fn facts(pools: &Pools, place: &Place) -> Result<HostFacts, Refusal> {
     let (shell, home) = login(&pools.pool(place), place).await?;
@@ -30,7 +26,7 @@ pub(super) async fn start(pools: &Pools, order: &Order) -> Result<(HostChannel, 
         return Err(unreachable(&place.host.name, "its login shell has just changed; send the request again"));
     }
     let start = match (&case.request.action, &plan.argv) {
-        (Action::Tunnel { .. }, _) => return connect(&pool, order).await,
+        (Action::Tunnel { .. }, _) => return forward::connect(&pool, order, shell).await,
         (Action::Exec { .. }, Some(argv)) => Start::Exec(
             shell.argv(argv).ok_or_else(|| Refusal::denied("a word cannot be quoted safely for this host's shell"))?,
         ),
@@ -42,7 +38,7 @@ pub(super) async fn start(pools: &Pools, order: &Order) -> Result<(HostChannel, 
             return Err(Refusal::denied("this is not a session"));
         }
     };
-    let (channel, lease) = open_session(&pool, place).await?;
+    let (channel, lease) = pool.open_session(place).await?;
     if order.gone.is_cancelled() {
         return Err(caller_left());
     }
@@ -83,37 +79,6 @@ async fn request(channel: &HostChannel, order: &Order, start: Start) -> Result<(
     }
 }
 
-async fn connect(pool: &Arc<Pool>, order: &Order) -> Result<(HostChannel, Lease), Refusal> {
-    let ((host, port), name) = (endpoint(order)?, &order.place.host.name);
-    loop {
-        let lease = pool.lease(&order.place).await?;
-        match lease.upstream().handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await {
-            Ok(channel) => return Ok((HostChannel::new(channel), lease)),
-            Err(Error::ChannelOpenFailure(cause)) => {
-                lease.give_back();
-                let cause = cause.description();
-                return Err(Refusal::unavailable(format!("{name} could not connect to {host} port {port}: {cause}")));
-            }
-            Err(_) if lease.reused => pool.forget_idle(),
-            Err(error) => return Err(unreachable(name, error)),
-        }
-    }
-}
-
-/// Nothing has run yet, so it is safe to try again when an idle connection turns out to be dead.
-async fn open_session(pool: &Arc<Pool>, place: &Place) -> Result<(HostChannel, Lease), Refusal> {
-    loop {
-        let lease = pool.lease(place).await?;
-        let patience = if lease.reused { STALE_AFTER } else { Duration::MAX };
-        match tokio::time::timeout(patience, lease.upstream().handle.channel_open_session()).await {
-            Ok(Ok(channel)) => return Ok((HostChannel::new(channel), lease)),
-            Ok(Err(error)) if !lease.reused => return Err(unreachable(&place.host.name, error)),
-            Ok(Err(_)) => {}
-            Err(_) => pool.forget_idle(),
-        }
-    }
-}
-
 /// Asks once for each pool. Callers wait for that one answer, so a burst tries a bad key only once.
 async fn login(pool: &Arc<Pool>, place: &Place) -> Result<(Shell, String), Refusal> {
     let Place { host, account, .. } = place;
@@ -122,19 +87,8 @@ async fn login(pool: &Arc<Pool>, place: &Place) -> Result<(Shell, String), Refus
             pool.lease(place).await?.give_back();
             return Ok((Shell::Speaks(host.dialect), home));
         }
-        let (mut channel, lease) = open_session(pool, place).await?;
-        channel
-            .input
-            .exec(true, Shell::question(host.dialect))
-            .await
-            .map_err(|error| unreachable(&host.name, error))?;
-        channel.input.eof().await.map_err(|error| unreachable(&host.name, error))?;
-        let mut output = Vec::new();
-        let read = (&mut channel.output).take(MAX_LOGIN_OUTPUT).read_to_end(&mut output).await;
-        read.map_err(|error| unreachable(&host.name, error))?;
-        channel.output.discard().await;
-        lease.give_back();
-        Shell::from_answer(host.dialect, &String::from_utf8_lossy(&output)).map_err(|cause| {
+        let (output, _) = pool.ask(place, Shell::question(host.dialect)).await?;
+        Shell::from_answer(host.dialect, &output).map_err(|cause| {
             Refusal::unavailable(format!("cannot use the account `{account}` on {}: {cause}", host.name))
         })
     };
