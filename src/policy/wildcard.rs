@@ -5,6 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
+/// The rest of a longer glob stands for any text, which bounds the cost of comparing it.
+const MAX_GLOB_TOKENS: usize = 256;
+
 type Stars = WildMatchPattern<'*', '\0'>;
 
 /// Text in which `*` stands for any characters.
@@ -101,6 +104,10 @@ impl Glob {
                 }
                 other => Token::Char(other),
             });
+        }
+        if tokens.len() > MAX_GLOB_TOKENS {
+            tokens.truncate(MAX_GLOB_TOKENS);
+            tokens.push(Token::Many);
         }
         Self(tokens)
     }
