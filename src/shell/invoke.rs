@@ -2,7 +2,7 @@
 
 use super::arg::{ANY, Arg, has_holes, span_of};
 use super::context::{Context, Stream, holds_command};
-use super::grammar::{Access, Call, Grammar, Role, Settings, Special};
+use super::grammar::{Access, Call, Grammar, Prints, Role, Settings, Special};
 use super::path::{Folders, file_name};
 use super::reader::Reader;
 use super::{Dialect, DoubtKind, Effect, Invocation, Span, Touch, embedded, printing, windows};
@@ -90,7 +90,13 @@ impl Reader<'_> {
             let (name, grammar) = grammars.program(typed);
             let on_system_path =
                 environment.finds_system_program(&program.text) || grammar.builtin && typed == program.text;
-            Identity { name: name.to_owned(), call: Call::parse(grammar, args), on_system_path }
+            // An init script is what `service` runs.
+            let call = if ["/etc/init.d/", "/etc/rc.d/"].iter().any(|folder| program.text.starts_with(folder)) {
+                Call::parse(grammars.program("service").1, &[&[Arg::new(typed, program.span)], args].concat())
+            } else {
+                Call::parse(grammar, args)
+            };
+            Identity { name: name.to_owned(), call, on_system_path }
         });
         let grammar = call.program();
         if let Some(arg) = windows::batch_syntax(program, args) {
@@ -150,7 +156,9 @@ impl Reader<'_> {
         self.note_uncertainty(&running);
         let input = running.own.input.clone();
         let known_input = input.known().cloned();
+        let exposed = self.hazards.exposed;
         let reads_input = self.note_paths(&running, dry);
+        self.note_network(&running, exposed);
         self.note_variables(&mut running);
         let reads_input = reads_input || settings.stdin_is_data;
         // A password is taken before the command starts. Other wrappers pass their input on.
@@ -161,11 +169,7 @@ impl Reader<'_> {
         if reads_input {
             self.consume(&input, span, Some(index));
         }
-        if call.inherits(|grammar| grammar.downloads) {
-            let named = call.roles(&settings).map(|(_, arg)| file_name(arg.text.split('?').next().unwrap_or("")));
-            self.downloads += 1;
-            self.downloaded.extend(named.map(str::to_owned));
-        }
+        self.hazards.exposed |= settings.prints == Some(Prints::Secrets);
         match settings.prints {
             Some(prints) if call.is_understood() => {
                 printing::output(prints, &running, reads_input.then_some((&input, known_input)))

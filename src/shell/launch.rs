@@ -39,7 +39,8 @@ impl Reader<'_> {
         let wraps = !command.is_empty() || !joined.is_empty();
         let takes_shell_code = matches!(settings.stdin, Some(Language::Shell(_)));
         if let Some(span) = call.uncertain_start.filter(|_| wraps || takes_shell_code) {
-            self.doubt(running.unseen(), span, "leaves it unclear which command is started", Some(index));
+            let kind = if call.unlisted.is_some() { running.unseen() } else { DoubtKind::Foreign };
+            self.doubt(kind, span, "leaves it unclear which command is started", Some(index));
         }
         match call.program().reader {
             Some(Special::Xargs) => embedded::xargs(self, running, command),
@@ -60,16 +61,18 @@ impl Reader<'_> {
 
     /// Reads a word as the script of a new shell.
     pub fn run_code(&mut self, dialect: Dialect, code: &Arg, arguments: &[Arg], context: &Context) {
-        if let Some(source) = self.add_code(code, context.parent) {
+        if let Some(source) = self.add_code(code, DoubtKind::Foreign, context.parent) {
             let context = Context { found: code.found.clone(), ..context.clone() };
             self.read_source(dialect, &code.text, source, arguments, &context);
         }
     }
 
     /// Makes shell text a source. Its known parts still count if others are filled in at run time.
-    pub fn add_code(&mut self, code: &Arg, invocation: Option<usize>) -> Option<usize> {
+    /// `unknown` is the doubt that such a part raises. One that stands for a program is unreadable in any case.
+    pub fn add_code(&mut self, code: &Arg, unknown: DoubtKind, invocation: Option<usize>) -> Option<usize> {
         if code.text.contains(ANY) {
-            self.doubt(DoubtKind::Unreadable, code.span, "is code that is put together at run time", invocation);
+            let kind = if self.downloads > 0 { DoubtKind::Unreadable } else { unknown };
+            self.doubt(kind, code.span, "is code that is put together at run time", invocation);
         } else if code.text.contains(FOUND) || code.pattern.is_some() {
             self.doubt(DoubtKind::Foreign, code.span, "puts the names of files into code", invocation);
         }
@@ -201,7 +204,7 @@ impl Reader<'_> {
         };
         self.reading.takes_script |= feed.from_caller;
         let source = if !feed.from_caller {
-            self.add_code(code, context.parent)
+            self.add_code(code, DoubtKind::Foreign, context.parent)
         } else if code.text.len() > MAX_SCRIPT_BYTES {
             return self.pass(Limit::Script, span);
         } else {

@@ -7,6 +7,7 @@ mod context;
 mod embedded;
 mod examples;
 mod grammar;
+mod hazard;
 mod invoke;
 mod launch;
 mod limit;

@@ -119,8 +119,12 @@ impl Folders {
             return places.map(|place| Place { search, listed: true, ..place }).collect();
         }
         let pattern = arg.pattern.clone().unwrap_or_else(|| escape(&arg.text));
-        let place =
-            |path: &str, standing| Place { pattern: normalize(path), standing, search: None, listed: arg.listed };
+        let place = |path: &str, standing| Place {
+            pattern: normalize(path),
+            standing,
+            search: None,
+            listed: arg.listed && arg.text.contains([ANY, FOUND]),
+        };
         if arg.windows {
             let within = |(folder, standing): &(String, Standing)| {
                 let patterns = windows::path::patterns(&arg.text, folder).into_iter();
@@ -178,8 +182,13 @@ impl Place {
         STREAMS.contains(&self.pattern.as_str()) || self.pattern.strip_prefix("/dev/fd/6").is_some_and(is_digits_hole)
     }
 
+    /// As bash and gawk name one.
     pub fn is_socket(&self) -> bool {
-        self.pattern.starts_with("/dev/tcp/") || self.pattern.starts_with("/dev/udp/")
+        ["/dev/tcp/", "/dev/udp/", "/inet/", "/inet4/", "/inet6/"].iter().any(|start| self.pattern.starts_with(start))
+    }
+
+    pub fn is_credential(&self) -> bool {
+        super::hazard::is_credential(&self.pattern)
     }
 
     pub fn is_device(&self) -> bool {

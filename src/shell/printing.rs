@@ -22,7 +22,7 @@ pub fn output(prints: Prints, running: &Running, input: Option<(&Stream, Option<
         (Prints::Number, _) if call.options.iter().filter(|given| !given.values.is_empty()).count() > 1 => {
             Stream::Unknown
         }
-        (Prints::Number, _) => Stream::Lines(Rc::new(Arg::new(DIGITS, span))),
+        (Prints::Number, _) => Stream::Lines(Rc::new(Arg { listed: true, ..Arg::new(DIGITS, span) })),
         (Prints::Word, _) => text(format!("{NAME}\n")),
         (Prints::Temporary, _) => text(format!("/tmp/tmp.{NAME}\n")),
         (Prints::Folder, _) => running.own.folders.only().map_or(Stream::Unknown, |folder| text(folder + "\n")),

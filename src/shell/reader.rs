@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::arg::{ANY, Arg, HOLES, has_holes};
 use super::context::{Context, Stream};
 use super::grammar::{Access, Grammars};
+use super::hazard::Hazards;
 use super::limit::{self, Limit, MAX_DEPTH};
 use super::path::{Folders, Place};
 use super::{
@@ -20,6 +21,7 @@ pub struct Reader<'a> {
     pub downloaded: HashSet<String>,
     /// How many programs that download it has started.
     pub downloads: usize,
+    pub hazards: Hazards,
     /// What the last `<(…)` printed.
     pub substituted: Option<Stream>,
     /// What the command has put into files, by their names.
@@ -41,6 +43,7 @@ impl<'a> Reader<'a> {
             reading: Reading { sources, ..Reading::default() },
             downloaded: HashSet::new(),
             downloads: 0,
+            hazards: Hazards::default(),
             substituted: None,
             written: HashMap::new(),
             work: limit::work_for(text.len() + subject.stdin.as_ref().map_or(0, String::len)),
@@ -50,6 +53,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(mut self) -> Reading {
+        self.note_code_from_network();
         for source in self.reading.sources.iter_mut().filter(|source| source.origin == Origin::Nested) {
             // An ellipsis is as long as a hole, so spans stay right.
             if has_holes(&source.text) {
@@ -126,6 +130,7 @@ impl<'a> Reader<'a> {
     pub fn raise(&mut self, index: usize, effect: Effect, span: Span, why: &str) {
         if let Some(invocation) = self.reading.invocations.get_mut(index).filter(|known| known.effect < effect) {
             invocation.effect = effect;
+            invocation.wraps = false;
             invocation.cause = Some(Cause { span, text: why.to_owned() });
         }
     }
@@ -199,6 +204,8 @@ impl<'a> Reader<'a> {
             if place.is_input() && touches == [Touch::Read] || place.is_stream() && !touches.contains(&Touch::Delete) {
                 continue;
             }
+            self.hazards.socket |= place.is_socket();
+            self.hazards.exposed |= touches.contains(&Touch::Read) && place.is_credential();
             let recursive = access.tree || place.search.is_some();
             for &touch in touches {
                 let finding = self.finding(&place, touch, access);

@@ -8,7 +8,7 @@ use super::syntax::{Command, Simple};
 use super::walk::{Deferred, Flow, Shell};
 use crate::shell::arg::{ANY, Arg, span_of};
 use crate::shell::context::Stream;
-use crate::shell::{Effect, Invocation, Span};
+use crate::shell::{DoubtKind, Effect, Invocation, Span};
 
 impl Shell<'_, '_> {
     pub fn simple(&mut self, simple: &Simple) -> Flow {
@@ -161,7 +161,9 @@ impl Shell<'_, '_> {
 
     /// Reads a word as code in this shell.
     pub fn evaluate(&mut self, code: &Arg) -> Flow {
-        let Some(source) = self.reader.add_code(code, self.state.context.parent) else { return Flow::default() };
+        let Some(source) = self.reader.add_code(code, DoubtKind::Unreadable, self.state.context.parent) else {
+            return Flow::default();
+        };
         if !self.reader.descend(code.span) {
             return Flow::default();
         }

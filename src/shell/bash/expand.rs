@@ -106,6 +106,7 @@ impl Fields {
                         },
                         false,
                     );
+                    self.current.listed |= value.listed;
                     if self.current.text.contains([ANY, FOUND]) || value.splits {
                         self.note(value);
                         self.current.splits = true;

@@ -56,6 +56,9 @@ impl Shell<'_, '_> {
         {
             state.context.input = if lasting { Stream::Unknown } else { input.clone() };
         }
+        if opened.files.iter().any(|file| file.text.starts_with("/dev/tcp/") || file.text.starts_with("/dev/udp/")) {
+            self.reader.note_socket_output(span);
+        }
         for name in opened.files.iter().map(|file| file_name(&file.text)) {
             if self.reader.downloads > downloads || matches!(input, Stream::Unknown) && downloads > 0 {
                 self.reader.downloaded.insert(name.to_owned());

@@ -44,6 +44,9 @@ pub struct Shell<'a, 'r> {
     pub aborted: Option<State>,
     pub deferred: Vec<Deferred>,
     pub exports_all: bool,
+    /// How many commands and pipelines the current one is a part of, and whether the shell's input may hold credentials.
+    flowing: usize,
+    exposed: bool,
 }
 
 type Locals = Vec<(String, Option<Variable>)>;
@@ -70,6 +73,8 @@ impl<'a, 'r> Shell<'a, 'r> {
         state.set("IFS", Variable::text(DEFAULT_IFS));
         state.set("HOME", Variable::text(reader.home).filter(|_| !context.environment.home));
         let mut shell = Self {
+            flowing: 0,
+            exposed: reader.hazards.exposed,
             reader,
             state,
             source: 0,
@@ -201,7 +206,7 @@ impl<'a, 'r> Shell<'a, 'r> {
     pub fn walk(&mut self, command: &Command) -> Flow {
         let span = self.span(&(0..0));
         if let Command::Simple(simple) = command {
-            return if self.reader.spend(40, span) { self.simple(simple) } else { Flow::default() };
+            return if self.reader.spend(40, span) { self.flow(|shell| shell.simple(simple)) } else { Flow::default() };
         }
         if !self.reader.spend(40, span) || !self.reader.descend(span) {
             return Flow::default();
@@ -216,7 +221,7 @@ impl<'a, 'r> Shell<'a, 'r> {
             Command::Simple(simple) => return self.simple(simple),
             Command::List(commands) => return self.list(commands),
             Command::Chain(first, links) => return self.chain(first, links),
-            Command::Pipeline(stages) => return self.pipeline(stages),
+            Command::Pipeline(stages) => return self.flow(|shell| shell.pipeline(stages)),
             Command::Subshell(inner) => {
                 return Flow { failed: None, output: self.subshell(None, |shell| shell.walk(inner)) };
             }
@@ -239,6 +244,17 @@ impl<'a, 'r> Shell<'a, 'r> {
             Command::Function(name, body) => self.define(name, body),
         }
         Flow::default()
+    }
+
+    /// Runs a command or pipeline, within which what one part reads may reach the others.
+    fn flow(&mut self, run: impl FnOnce(&mut Self) -> Flow) -> Flow {
+        if self.flowing == 0 {
+            self.reader.hazards.exposed = self.exposed;
+        }
+        self.flowing += 1;
+        let flow = run(self);
+        self.flowing -= 1;
+        flow
     }
 
     /// Runs a command whose success does not matter.

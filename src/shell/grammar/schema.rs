@@ -40,6 +40,8 @@ pub struct Grammar {
     pub elevates: bool,
     pub elsewhere: bool,
     pub downloads: bool,
+    pub sends: Option<OptionTests>,
+    pub relays: bool,
     pub reader: Option<Special>,
     pub examples: BTreeMap<Expected, Vec<Spanned<String>>>,
     /// It stands in for a program that has no grammar.
@@ -97,6 +99,7 @@ pub enum Prints {
     Folder,
     Temporary,
     Word,
+    Secrets,
     Unknown,
 }
 

@@ -193,7 +193,7 @@ impl Walker<'_, '_> {
 
     /// Reads code that runs in this very session.
     fn invoke(&mut self, code: &Arg) {
-        if let Some(source) = self.reader.add_code(code, self.context.parent)
+        if let Some(source) = self.reader.add_code(code, crate::shell::DoubtKind::Unreadable, self.context.parent)
             && self.reader.descend(code.span)
         {
             if let Some(invocation) =
