@@ -86,7 +86,7 @@ fn a_denied_program_is_found_however_it_is_wrapped() {
             encoded,
         ] {
             let said =
-                rig.run("ruled", host, &format!("confirm=true {command}")).refused(77, "Nothing is touched here.");
+                rig.run("ruled", host, &format!("confirm=true {command}")).refused(77, "Nothing is touched here");
             assert!(said.lines().all(|line| line.starts_with("gatehouse: ")), "{said}");
         }
         rig.client("ssh", "ruled")

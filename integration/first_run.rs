@@ -28,6 +28,7 @@ fn the_printed_commands_run_hold_approve_and_deny() {
     let machine = Machine::new();
     let gateway = serve(&machine);
     let printed = gateway.output();
+    assert!(!machine.home("deploy").join(".ssh").exists());
     assert!(printed.contains('█') && pasted(&machine, &printed, "uname").run().ok().starts_with("Linux"));
     let held = pasted(&machine, &printed, "touch").feed("");
     held.held();
@@ -41,7 +42,6 @@ fn the_printed_commands_run_hold_approve_and_deny() {
     {
         assert_eq!(home.join(secret).metadata().unwrap().permissions().mode() & 0o077, 0, "{secret}");
     }
-    assert!(!machine.home("deploy").join(".ssh").exists());
     machine.as_account("deploy", GATEHOUSE).arg("serve").run().refused(1, "already serving");
 
     drop(gateway);

@@ -1,6 +1,8 @@
 //! The MCP server, through a real ssh.
 
 mod commands;
+mod defences;
+mod devices;
 mod handles;
 mod sdk;
 mod shells;

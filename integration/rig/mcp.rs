@@ -134,5 +134,11 @@ fn text(value: &Value) -> String {
 /// A field of a result that holds a host's text, as the host wrote it.
 #[track_caller]
 pub fn host_text(value: &Value) -> String {
-    text(value)
+    let fenced = text(value);
+    let Some((opening, rest)) = fenced.split_once('\n') else {
+        assert_eq!(fenced, "", "a host's text is not fenced");
+        return fenced;
+    };
+    let inside = rest.strip_suffix(&opening.replacen("<untrusted-data", "\n</untrusted-data", 1));
+    inside.unwrap_or_else(|| panic!("a host's text is not fenced: {fenced}")).to_owned()
 }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::machine::Machine;
-use super::{command, tunnel};
+use super::{command, device, tunnel};
 use crate::policy::Action;
 use crate::ssh::address::Address;
 use crate::ssh::channel::Ending;
@@ -215,6 +215,7 @@ impl Served {
                     Action::Listen { port, .. } => {
                         tunnel::listen(&cleared, port, session, connection).await.map(|()| None)
                     }
+                    Action::Device(ref asked) => device::serve(asked.clone(), cleared, session).await,
                     _ => command::run(cleared, session).await,
                 };
             }

@@ -7,6 +7,7 @@ mod edit;
 mod first_run;
 mod hosts;
 mod import;
+mod receipt;
 mod recordings;
 mod replay;
 mod running;
@@ -53,6 +54,9 @@ enum Command {
     /// Add people
     #[command(subcommand)]
     Person(callers::PersonCommand),
+    /// Check what a model says that it did
+    #[command(subcommand)]
+    Receipt(receipt::Command),
     /// Play the recording of a terminal
     Replay(recordings::Replay),
     #[command(flatten)]
@@ -116,6 +120,7 @@ fn run(Arguments { home, command }: Arguments, json: bool) -> Outcome {
             Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments).await,
             Command::Person(command) => callers::person(&home()?, command).await,
             Command::Console(command) => console::run(&home()?, command, json).await,
+            Command::Receipt(command) => receipt::run(&home()?, command),
             Command::Replay(arguments) => recordings::replay(&home()?, &arguments),
         }
     });

@@ -1,11 +1,13 @@
-//! Text on its way to a model or into a record: fenced, scanned, and with its secrets masked. No I/O.
+//! Text on its way to a model or into a record: fenced, scanned, masked and signed for. No I/O.
 
 mod fence;
 mod mask;
+mod receipt;
 mod scan;
 
 pub use fence::Fence;
 pub use mask::{MASK, Masked, Reading, mask, mask_text};
+pub use receipt::Receipt;
 pub use scan::{Sign, scan};
 
 /// Compiles a pattern of ours, in which classes and letter case are those of ASCII. The tests compile them all.

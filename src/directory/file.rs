@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Login, Permission};
+use super::{Login, Permission, Wake};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
@@ -115,6 +115,7 @@ pub(super) struct HostEntry {
     pub dialect: Dialect,
     pub tags: Vec<String>,
     pub aliases: Vec<String>,
+    pub wake: Option<Spanned<Wake>>,
     pub address: Option<Address>,
     pub host_keys: Vec<Key>,
     pub host_ca_keys: Vec<Key>,

@@ -71,6 +71,7 @@ impl Home {
             host: key("host_ed25519")?,
             client: key("client_ed25519")?.into(),
             authority: key("ca_ed25519")?,
+            signing: load_or_create(&self.0.join("signing_ed25519"))?,
         })
     }
 }

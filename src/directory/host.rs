@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::policy::Mac;
 use crate::shell::Dialect;
 use crate::ssh::address::{Address, SSH_PORT};
 use crate::ssh::keys::Key;
@@ -20,7 +21,17 @@ pub struct Host {
     pub groups: Vec<String>,
     /// Further names by which a jump finds the host, and which its certificate carries.
     pub aliases: Vec<String>,
+    pub wake: Option<Wake>,
     pub reach: Reach,
+}
+
+/// How a host is woken.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wake {
+    pub mac: Mac,
+    /// An agent on the same network.
+    pub via: String,
 }
 
 #[derive(Debug, PartialEq)]

@@ -124,6 +124,11 @@ impl Directory {
             }
             Some((via, _)) => return Err(mistake(via, "`via` must name another host that has an `address`")),
         };
+        if let Some(wake) = &entry.wake
+            && all.get(wake.get_ref().via.as_str()).is_none_or(|(_, sender)| sender.address.is_some())
+        {
+            return Err(mistake(wake, "`wake.via` must name a host that has an agent"));
+        }
         let host = Arc::new(Host {
             name: name.get_ref().to_string(),
             user: entry.user.clone(),
@@ -132,6 +137,7 @@ impl Directory {
             tags: entry.tags.clone(),
             groups: groups.owning(name.get_ref().as_str()),
             aliases: entry.aliases.clone(),
+            wake: entry.wake.as_ref().map(|wake| wake.get_ref().clone()),
             reach: reach(entry, via).map_err(|cause| mistake(name, format!("host `{}` {cause}", name.get_ref())))?,
         });
         if let Some(key) = &entry.agent_key {

@@ -20,7 +20,7 @@ use russh::keys::{Certificate, PrivateKey};
 pub use caller::{Caller, Credential, Person};
 pub use file::Name;
 pub use home::Home;
-pub use host::{AgentKey, Host, Login, Reach, Sshd};
+pub use host::{AgentKey, Host, Login, Reach, Sshd, Wake};
 pub use in_force::InForce;
 pub use load::{DEFAULT_POLICY, MAX_HOPS};
 pub use role::{Actor, OPERATOR, Permission, Role};
@@ -66,6 +66,8 @@ pub struct GatewayKeys {
     pub client: Arc<PrivateKey>,
     /// Signs the certificates of jumps, and of logins to hosts.
     pub authority: PrivateKey,
+    /// Signs receipts. It is no SSH key, so it stays when those are replaced.
+    pub signing: PrivateKey,
 }
 
 impl Directory {

@@ -37,6 +37,14 @@ impl Gate {
         Err(self.record_refusal(entry, refusal).await)
     }
 
+    /// Notes that a host's text looked like an attack on the model that it was sent to.
+    pub async fn record_suspicion(&self, origin: &Origin, entry: Entry) {
+        let entry = origin.signed(entry, self.identify(origin).ok().as_deref());
+        if let Err(cause) = self.store.write_unsynced(move |store| store.record(Event::Suspicious, entry)).await {
+            tracing::error!(%cause, "a suspicious result could not be recorded");
+        }
+    }
+
     /// Lets a call through that is about no host. It shows only what the console does, so it is never held.
     pub async fn admit_hostless(&self, origin: &Origin, tool: Tool, subject: Option<String>) -> Result<(), Refusal> {
         let entry = Entry { tool: Some(tool.to_string()), target: subject, ..Entry::default() };

@@ -59,6 +59,7 @@ pub fn subject_of(action: &Action) -> Entry {
         Action::File { path, .. } => entry.target = Some(path.clone()),
         Action::Tunnel { host, port } => entry.target = Some(Address::new(host, *port).to_string()),
         Action::Listen { host, port } => entry.target = Some(format!("listen on {}", Address::new(host, *port))),
+        Action::Device(device) => entry.target = Some(device.to_string()),
         Action::Use { subject, .. } => entry.target = Some(subject.clone()).filter(|subject| !subject.is_empty()),
         Action::Script { .. } | Action::Terminal => {}
     }

@@ -20,7 +20,7 @@ pub use watch::Ended;
 use crate::approval::{Authenticators, Queue};
 use crate::directory::{Caller, Directory, InForce};
 use crate::judge;
-use crate::policy::{Case, Decision, HostFacts, Stdin, Verdict};
+use crate::policy::{Case, Decision, HostFacts, Layer, Stdin, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status, reasons};
@@ -145,6 +145,11 @@ impl Gate {
         let judged = Judged { decision: judge::decide(case.clone()).await, directory, caller, place, case };
         judged.describe(entry);
         match asked {
+            // An agent tells nothing about an account that its ceiling does not allow.
+            Err(refusal) if refusal.status == Status::Denied && judged.decision.verdict != Verdict::Deny => {
+                (entry.verdict, entry.layer, entry.reasons) = (Some(Verdict::Deny), Some(Layer::Ceiling), Vec::new());
+                Err(refusal)
+            }
             Err(unavailable) if judged.decision.verdict != Verdict::Deny => Err(unavailable),
             _ => Ok(judged),
         }

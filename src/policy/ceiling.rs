@@ -1,6 +1,7 @@
 //! The most that a host's administrator lets any gateway do.
 
 use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -10,6 +11,9 @@ use super::tunnel::Target;
 use super::wildcard::Wildcard;
 use super::{Gui, ShellAccess, Verdict};
 use crate::text::visible;
+
+/// Any port would do, and this one is by custom thrown away.
+const WAKE_PORT: u16 = 9;
 
 /// An agent's ceiling.toml. A grant left out grants nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +31,9 @@ pub struct Ceiling {
     pub listen_addresses: Vec<Target>,
     pub gui: Gui,
     pub gui_apps: Option<Vec<Wildcard>>,
+    /// The MAC addresses that may be woken, and where the packet goes.
+    pub wake: Vec<Wildcard>,
+    pub wake_address: SocketAddr,
     pub env: Vec<Wildcard>,
     #[serde(deserialize_with = "without_asking")]
     pub commands: Commands,
@@ -47,6 +54,8 @@ impl Default for Ceiling {
             listen_addresses: Vec::new(),
             gui: Gui::Off,
             gui_apps: None,
+            wake: Vec::new(),
+            wake_address: (Ipv4Addr::BROADCAST, WAKE_PORT).into(),
             env: Vec::new(),
             commands: Commands::default(),
         }
@@ -77,6 +86,7 @@ impl Ceiling {
             ("listeners on", listed(&self.listen_addresses)),
             ("extra variables", listed(&self.env)),
             ("screen", screen),
+            ("wakes", listed(&self.wake)),
         ];
         if self.shell != ShellAccess::Off {
             let opaque =

@@ -58,6 +58,7 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
         }
         Action::Tunnel { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, false),
         Action::Listen { host, port } => plan.endpoint = judge_endpoint(&mut rulings, host, *port, true),
+        Action::Device(device) => rulings.iter_mut().for_each(|ruling| device.judge(case, ruling)),
         Action::Use { .. } => {}
     }
     if let (Some(Tool::ShellRun), Action::Exec { command, .. }, None) = (case.request.tool, action, &plan.argv) {

@@ -55,7 +55,7 @@ fn ruled_out_by(policy: &Policy, tool: Tool) -> Option<&'static str> {
         ShellOpen | TerminalOpen if policy.commands.mode == Mode::Allowlist => Some("commands.mode = \"allowlist\""),
         TerminalOpen if policy.commands.opaque_verdict(on_write) == Verdict::Deny => Some("commands.opaque"),
         ReadFile | ListDir if policy.files.is_empty() => Some("files"),
-        WriteFile | DeletePath if is_readonly => Some("level = \"readonly\""),
+        WriteFile | DeletePath | GuiAct | WakeNode | WakeDevice if is_readonly => Some("level = \"readonly\""),
         WriteFile | DeletePath if policy.files.iter().all(|grant| grant.access != Access::Rw) => Some("files"),
         TunnelOpen if policy.tunnel_targets.is_empty() => Some("tunnel_targets"),
         GuiObserve if policy.gui == Gui::Off => Some("gui"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallerLimits, Ceiling, Policy, Tool};
+use super::{CallerLimits, Ceiling, Device, Policy, Tool};
 use crate::shell::{Dialect, Grammars};
 
 /// Everything that a decision depends on.
@@ -48,6 +48,8 @@ pub enum Action {
     Tunnel { host: String, port: u16 },
     /// A TCP listener on the host.
     Listen { host: String, port: u16 },
+    /// Work on an agent's screen or network.
+    Device(Device),
     /// A call that starts nothing on the host, such as reading a job's output.
     Use { tool: Tool, subject: String },
 }

@@ -27,6 +27,8 @@ pub struct Policy {
     pub gui_apps: Option<Vec<Wildcard>>,
     pub env: Vec<Wildcard>,
     pub excluded_tools: Vec<Tool>,
+    /// What is done to a host's text in an MCP result.
+    pub defences: Vec<Defence>,
     pub commands: Commands,
     pub approval: Approval,
 }
@@ -53,6 +55,18 @@ pub enum Gui {
     Off,
     Observe,
     Act,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Defence {
+    Fence,
+    Scan,
+    Mask,
+}
+
+impl Defence {
+    pub const ALL: [Defence; 3] = [Defence::Fence, Defence::Scan, Defence::Mask];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +131,7 @@ impl Default for Policy {
             listen_addresses: Vec::new(),
             gui: Gui::Off,
             gui_apps: None,
+            defences: Defence::ALL.to_vec(),
             env: Vec::new(),
             excluded_tools: Vec::new(),
             commands: Commands::default(),

@@ -92,6 +92,7 @@ impl Action {
             Action::Sftp => Tool::ListDir,
             Action::File { operation, .. } => operation.tool(),
             Action::Tunnel { .. } | Action::Listen { .. } => Tool::TunnelOpen,
+            Action::Device(device) => device.tool(),
             Action::Use { tool, .. } => *tool,
         }
     }

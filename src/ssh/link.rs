@@ -61,6 +61,32 @@ pub enum Answer {
     },
 }
 
+/// What a look at the screen gives, ahead of its PNG.
+#[derive(Serialize, Deserialize)]
+pub struct View {
+    pub width: u32,
+    pub height: u32,
+    /// From the top down.
+    pub windows: Vec<WindowView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WindowView {
+    pub id: u32,
+    pub application: String,
+    pub title: String,
+    pub area: Area,
+    pub focused: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Area {
+    pub x: i32,
+    pub y: i32,
+    pub width: i32,
+    pub height: i32,
+}
+
 /// The host that the gateway takes the agent for, or why it does not.
 pub type Welcome = Result<String, String>;
 

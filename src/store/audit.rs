@@ -55,6 +55,8 @@ pub enum Event {
     Revoked,
     Reinstated,
     Invited,
+    /// A host's text in an MCP result looked written to steer the model.
+    Suspicious,
 }
 
 /// What a record says. A field that does not apply is left out.

@@ -34,7 +34,7 @@ pub(super) async fn start(pools: &Pools, order: &Order) -> Result<(HostChannel, 
         (Action::Script { .. }, _) => shell.script_reader().map_or(Start::Shell, Start::Exec),
         (Action::Terminal, _) => Start::Shell,
         (Action::Sftp, _) => Start::Sftp,
-        (Action::File { .. } | Action::Listen { .. } | Action::Use { .. }, _) => {
+        (Action::File { .. } | Action::Listen { .. } | Action::Device(_) | Action::Use { .. }, _) => {
             return Err(Refusal::denied("this is not a session"));
         }
     };

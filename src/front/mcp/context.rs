@@ -1,6 +1,6 @@
 //! One tool call, and its ways to the gate.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handles::{Kept, Rack, Shelf};
 use super::reply::{Answer, Reply};
+use crate::content::MASK;
 use crate::directory::Caller;
 use crate::front::options::MAX_REASON_BYTES;
 use crate::front::{Gateway, Line};
@@ -31,6 +32,8 @@ pub(super) struct Context {
     pub shelf: Arc<Shelf>,
     /// Cancelled when the client gives the call up, or leaves.
     pub gone: CancellationToken,
+    /// The first host that the call turned out to be about, for its receipt.
+    pub used_host: Arc<OnceLock<String>>,
     confirmed: bool,
     reason: Option<String>,
     _turn: OwnedSemaphorePermit,
@@ -59,9 +62,26 @@ impl Context {
                 return Err(Reply::invalid(format!("`reason` must be text of at most {MAX_REASON_BYTES} bytes")));
             }
         };
+        if ["content", "stdin", "command", "text"]
+            .iter()
+            .filter_map(|name| arguments.get(*name)?.as_str())
+            .any(|text| text.contains(MASK))
+        {
+            return Err(masked_content());
+        }
         let caller = line.gateway.gate.identify(&line.origin)?;
         let shelf = line.gateway.handles.shelf_of(&caller);
-        Ok(Context { _turn: shelf.turn()?, line, tool, caller, shelf, gone, confirmed, reason })
+        Ok(Context {
+            _turn: shelf.turn()?,
+            line,
+            tool,
+            caller,
+            shelf,
+            gone,
+            used_host: Arc::default(),
+            confirmed,
+            reason,
+        })
     }
 
     pub fn gateway(&self) -> &Gateway {
@@ -70,6 +90,7 @@ impl Context {
 
     /// A request under this tool's name, which is answered at once if it needs an approval.
     pub fn call(&self, destination: Destination, action: Action) -> Call {
+        self.used_host.get_or_init(|| destination.host.clone());
         Call {
             tool: Some(self.tool),
             confirmed: self.confirmed,
@@ -123,6 +144,13 @@ impl Context {
         let admitted = Box::pin(self.gateway().gate.admit(call, &mut exchange, hosts)).await;
         admitted.map_err(|refusal| exchange.explain(refusal))
     }
+}
+
+pub(super) fn masked_content() -> Reply {
+    Reply::invalid(format!(
+        "this holds {MASK}, which stands for a secret that you were not shown. Writing it would destroy the secret: \
+         change only the lines that you need to, for instance with sed."
+    ))
 }
 
 /// Records the end of a call that started nothing.

@@ -1,12 +1,10 @@
-//! What a tool answers. Bytes from a host are kept apart from Gatehouse's own words until `present`, the one way out.
+//! What a tool answers. Bytes from a host are kept apart from Gatehouse's own words until they pass the outlet.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::outlet::Outlet;
 use crate::ssh::refusal::{Refusal, Status};
 
 /// How many of a host's bytes one result carries. Clients cut results off at about 25,000 tokens.
@@ -21,9 +19,17 @@ pub(super) struct Reply(Vec<(&'static str, Part)>);
 enum Part {
     Own(Value),
     Host(Vec<u8>, Encoding),
+    List(Vec<Reply>),
+    Png(Vec<u8>),
 }
 
-/// `base64` gives the exact bytes.
+/// A reply that has passed the outlet.
+pub(super) struct Shown {
+    pub fields: Map<String, Value>,
+    pub png: Option<Vec<u8>>,
+}
+
+/// `base64` gives the exact bytes, but for masked secrets.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Encoding {
@@ -64,26 +70,42 @@ impl Reply {
         self
     }
 
-    fn into_json(self) -> Value {
-        let mut fields = Map::new();
+    pub fn with_list(mut self, name: &'static str, replies: Vec<Reply>) -> Reply {
+        self.0.push((name, Part::List(replies)));
+        self
+    }
+
+    /// Adds a picture, beside the fields.
+    pub fn with_png(mut self, png: Vec<u8>) -> Reply {
+        self.0.push(("screenshot", Part::Png(png)));
+        self
+    }
+
+    pub fn show(self, outlet: &mut Outlet) -> Shown {
+        let (mut fields, mut png) = (Map::new(), None);
         for (name, part) in self.0 {
-            let mut add = |suffix: &str, value: Value| fields.insert(format!("{name}{suffix}"), value);
+            let mut add = |suffix: &str, value: Value| drop(fields.insert(format!("{name}{suffix}"), value));
+            if let Part::Host(bytes, _) | Part::Png(bytes) = &part {
+                outlet.witness(bytes);
+            }
             match part {
                 Part::Own(value) => add("", value),
-                Part::Host(bytes, Encoding::Base64) => add("_base64", STANDARD.encode(bytes).into()),
+                Part::Png(bytes) => png = Some(bytes),
+                Part::List(replies) => add("", replies.into_iter().map(|reply| reply.show(outlet).fields).collect()),
+                Part::Host(bytes, Encoding::Base64) => add("_base64", outlet.show(&bytes, Encoding::Base64).into()),
                 Part::Host(bytes, Encoding::Text) => match (not_text(&bytes), bytes.len()) {
-                    (0, _) => add("", String::from_utf8_lossy(&bytes).into()),
+                    (0, _) => add("", outlet.show(&bytes, Encoding::Text).into()),
                     (_, all) if is_binary(&bytes) => {
-                        add("_binary", format!("{all} bytes that are not text, and are not shown").into())
+                        add("_binary", format!("{all} bytes that are not text, and are not shown").into());
                     }
                     (some, _) => {
-                        add("", String::from_utf8_lossy(&bytes).into());
-                        add("_inexact", format!("{some} bytes are not UTF-8, and are shown as U+FFFD").into())
+                        add("", outlet.show(&bytes, Encoding::Text).into());
+                        add("_inexact", format!("{some} bytes are not UTF-8, and are shown as U+FFFD").into());
                     }
                 },
-            };
+            }
         }
-        fields.into()
+        Shown { fields, png }
     }
 }
 
@@ -96,14 +118,6 @@ impl From<Refusal> for Reply {
             Status::Denied => "denied",
         };
         Reply::new(outcome).with("message", refusal.lines.join("\n"))
-    }
-}
-
-/// The result as structured content, and as the same JSON in text for clients that show only that.
-pub(super) fn present(answer: Answer) -> CallToolResult {
-    match answer {
-        Ok(reply) => CallToolResult::structured(reply.into_json()),
-        Err(reply) => CallToolResult::structured_error(reply.into_json()),
     }
 }
 
@@ -132,7 +146,11 @@ mod tests {
 
     #[test]
     fn bytes_that_are_not_text_are_never_passed_off_as_text() {
-        let shown = |bytes: &[u8], encoding| Reply::default().with_host_bytes("out", bytes, encoding).into_json();
+        let shown = |bytes: &[u8], encoding| {
+            Value::from(
+                Reply::default().with_host_bytes("out", bytes, encoding).show(&mut Outlet::new(vec![]).unwrap()).fields,
+            )
+        };
         assert_eq!(shown("日本\0".as_bytes(), Encoding::Text), json!({ "out": "日本\0" }));
         let inexact =
             json!({ "out": "caf\u{FFFD} noir", "out_inexact": "1 bytes are not UTF-8, and are shown as U+FFFD" });

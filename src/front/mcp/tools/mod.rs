@@ -2,6 +2,7 @@
 
 mod approval;
 mod command;
+mod device;
 mod exec;
 mod hosts;
 mod jobs;
@@ -48,6 +49,10 @@ pub(super) static TOOLS: LazyLock<Vec<Declared>> = LazyLock::new(|| {
         declare::<terminal::TerminalSend>(),
         declare::<terminal::TerminalRead>(),
         declare::<terminal::TerminalClose>(),
+        declare::<device::WakeNode>(),
+        declare::<device::WakeDevice>(),
+        declare::<device::GuiObserve>(),
+        declare::<device::GuiAct>(),
     ]
 });
 

@@ -1,0 +1,69 @@
+//! The gateway's signed word that a call took place, for checking what a model says that it did.
+
+use std::io;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
+use russh::keys::signature::{Signer, Verifier};
+use russh::keys::ssh_key::Signature;
+use russh::keys::{Algorithm, PrivateKey, PublicKey};
+use serde::{Deserialize, Serialize};
+
+/// It is signed too, so that no other signature by the same key can pass for a receipt.
+const PREFIX: &str = "receipt1.";
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub time: Timestamp,
+    pub caller: String,
+    pub tool: String,
+    pub host: Option<String>,
+    /// As JSON, with secrets masked. Long ones are cut short and end in their SHA-256.
+    pub arguments: String,
+    /// The outcome, and the exit status if there was one.
+    pub status: String,
+    /// Of the host's bytes in the result, in their order and before any masking.
+    pub output_sha256: String,
+}
+
+impl Receipt {
+    pub fn sign(&self, key: &PrivateKey) -> io::Result<String> {
+        let signed =
+            format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(postcard::to_stdvec(self).map_err(io::Error::other)?));
+        let signature: Signature = Signer::try_sign(key, signed.as_bytes()).map_err(io::Error::other)?;
+        Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.as_bytes())))
+    }
+
+    /// None unless this key signed exactly this text.
+    pub fn verify(text: &str, key: &PublicKey) -> Option<Receipt> {
+        let text: String = text.split_whitespace().collect();
+        let (signed, signature) = text.rsplit_once('.')?;
+        let signature = Signature::new(Algorithm::Ed25519, URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+        Verifier::verify(key, signed.as_bytes(), &signature).ok()?;
+        postcard::from_bytes(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(PREFIX)?).ok()?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use russh::keys::key::safe_rng;
+
+    use super::*;
+
+    #[test]
+    fn a_receipt_holds_only_unchanged_and_under_its_own_key() {
+        let [key, other] = [(); 2].map(|()| PrivateKey::random(&mut safe_rng(), Algorithm::Ed25519).unwrap());
+        let [caller, tool, arguments, status, output_sha256] =
+            ["bot", "exec", "{}", "exited 0", "00"].map(str::to_owned);
+        let receipt = Receipt { time: Timestamp::now(), caller, tool, host: None, arguments, status, output_sha256 };
+        let text = receipt.sign(&key).unwrap();
+        assert_eq!(Receipt::verify(&format!(" {text}\n"), key.public_key()), Some(receipt));
+        assert_eq!(Receipt::verify(&text, other.public_key()), None);
+        for at in 0..text.len() {
+            let mut changed = text.clone().into_bytes();
+            changed[at] = if changed[at] == b'A' { b'Q' } else { b'A' };
+            assert_eq!(Receipt::verify(str::from_utf8(&changed).unwrap(), key.public_key()), None);
+        }
+    }
+}
