@@ -217,7 +217,7 @@ fn plink_runs_commands() {
 fn dbclient_runs_commands() {
     small_client(
         "dropbearconvert openssh dropbear $KEY key.db 2>/dev/null; mkdir -p .ssh
-        echo $ADDRESS $(cat $HOST_KEY) >.ssh/known_hosts
+        echo $ADDRESS $(cut -d' ' -f1,2 $HOST_KEY) >.ssh/known_hosts
         dbclient -i key.db ${PROXY:+-J \"$PROXY\"} -p $PORT $LOGIN@$ADDRESS",
     );
 }

@@ -14,7 +14,7 @@ Host shop-admin
   User app
   HostKeyAlias Shop-Key
 Host inner
-  ProxyJump shop,plain@{address}:2201
+  ProxyJump shop,plain@{address}:2205
 Host 127.0.0.* *.example
   Port 2202
 Match originalhost inner
@@ -43,13 +43,14 @@ Host db1\n  HostName {address}\n  Port 2201\n  User plain
 
 fn own_setup() -> (Rig, [Process; 2]) {
     let rig = Rig::new();
-    let servers = [("front", 2201), ("back", 2202)].map(|(name, port)| another_sshd(&rig, name, port, ""));
+    let servers =
+        [another_sshd(&rig, "front", 2201, "ListenAddress {address}:2205"), another_sshd(&rig, "back", 2202, "")];
     rig.write("own_config", OWN_CONFIG);
     rig.write("conf.d/more.conf", NOT_TO_TAKE);
     rig.write("authorized_keys", "{key:alice}\n");
     rig.write(
         "own hosts",
-        "[{address}]:2201,shop-key {key:front}\n[{address}]:2202 {key:back}\n[{address}]:2204 {key:old}\n",
+        "[{address}]:2201,[{address}]:2205,shop-key {key:front}\n[{address}]:2202 {key:back}\n[{address}]:2204 {key:old}\n",
     );
     let revoked = rig.machine.key("old");
     locally(&rig, &format!("ssh-keygen -Hf 'own hosts'; echo '@revoked * {revoked}' >>'own hosts'")).run().ok();
@@ -101,7 +102,8 @@ fn an_import_shows_its_plan_says_what_it_cannot_take_and_changes_nothing_unasked
     for (start, part) in [
         ("shop:", "alias store, key SHA256:"),
         ("shop-admin:", "alias shop-key"),
-        ("inner:", ":2202, via "),
+        ("hop1:", ":2205, via shop"),
+        ("inner:", ":2202, via hop1"),
         ("tunnelled:", "ProxyCommand"),
         ("stranger:", "no usable key"),
         ("withdrawn:", "no usable key"),
@@ -120,6 +122,11 @@ fn an_import_shows_its_plan_says_what_it_cannot_take_and_changes_nothing_unasked
     let hosts = rig.run("alice", "console", "hosts").ok();
     assert!(hosts.contains("shop") && !hosts.contains("admin") && !hosts.contains("inner"), "{hosts}");
     assert!(!line_with(&import(&rig, &["--yes"]).run().ok(), "store:").contains('@'));
+
+    rig.write("conf.d/more.conf", "Host twin\n  HostName {address}\n  Port 2202\n");
+    assert!(
+        import(&rig, &["--yes"]).run().ok().contains("several machines, behind different jump hosts: inner, twin.")
+    );
 
     rig.write("own_config", "Host shop\n  Nonsense yes\n");
     assert!(import(&rig, &[]).run().stdout.contains("Bad configuration option"));

@@ -4,7 +4,7 @@ mod aliases;
 mod openssh;
 mod plan;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,7 +16,7 @@ use super::hosts::{agrees, authorized_key};
 use super::ssh_config::{CONSOLE, Entrance};
 use super::{Failure, Outcome};
 use crate::agent::account::Account;
-use crate::directory::{Directory, Home, Name};
+use crate::directory::{Directory, Home, Host, Name};
 use crate::ssh::keys::Key;
 use crate::text::visible;
 use aliases::{Listing, is_wildcard};
@@ -118,6 +118,23 @@ fn adoption(directory: &Directory, plan: &Plan) -> io::Result<()> {
     let typed = plan.taken.iter().map(|(alias, _)| alias.as_str()).filter(|alias| *alias != entrance.address.host);
     writeln!(out, "To go through the gateway, put this at the top of ~/.ssh/config:\n")?;
     writeln!(out, "Host {}\n    ProxyJump {CONSOLE}@{}\n", Vec::from_iter(typed).join(" "), entrance.address)?;
-    let hosts = plan.taken.iter().filter_map(|(_, host)| directory.host(host)).map(|host| &**host);
-    writeln!(out, "and this in ~/.ssh/known_hosts:\n\n{}", entrance.authority_line(hosts))
+    let hosts = Vec::from_iter(plan.taken.iter().filter_map(|(_, host)| directory.host(host)).map(|host| &**host));
+    writeln!(out, "and this in ~/.ssh/known_hosts:\n\n{}", entrance.authority_line(hosts.iter().copied()))?;
+
+    let mut machines = HashMap::<_, HashSet<_>>::new();
+    for (host, sshd) in directory.hosts().filter_map(|host| Some((host, host.sshd()?))) {
+        machines.entry(&sshd.address).or_default().insert(host.machine());
+    }
+    let is_shared =
+        |host: &&Host| host.sshd().and_then(|sshd| machines.get(&sshd.address)).is_some_and(|all| all.len() > 1);
+    let unclear = BTreeSet::from_iter(hosts.into_iter().filter(is_shared).map(|host| host.name.as_str()));
+    if !unclear.is_empty() {
+        let names = Vec::from_iter(unclear).join(", ");
+        writeln!(
+            out,
+            "\nThe address of each of these stands for several machines, behind different jump hosts: {names}."
+        )?;
+        writeln!(out, "They need the lines that `gatehouse ssh-config NAME` prints, which ask for a host by name.")?;
+    }
+    Ok(())
 }

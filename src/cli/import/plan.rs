@@ -160,7 +160,9 @@ impl Planner<'_> {
             let is_new = self.plan.new.iter().any(|new| new.name == *name) || name == leads_to;
             !is_new && self.directory.host(name.as_str()).is_none() && ![GATEWAY, CONSOLE].contains(&name.as_str())
         };
-        let own = Some(hop.alias.clone()).filter(|alias| !hop.overridden || !self.listed.contains(alias));
+        // A host's name wins a jump, so an address would take those that are meant for another machine.
+        let is_own = |alias: &String| if self.listed.contains(alias) { !hop.overridden } else { !is_address(alias) };
+        let own = Some(hop.alias.clone()).filter(is_own);
         let names = own.into_iter().chain((1..).map(|number| format!("hop{number}")));
         let name = names.filter_map(|name| name.parse().ok()).find(is_free).ok_or("no name is free")?;
         self.add(hop, name).map_err(|cause| format!("for its jump host {}, {cause}", hop.alias))
@@ -169,6 +171,10 @@ impl Planner<'_> {
     fn is_gateway(&self, address: &Address) -> bool {
         address.port == self.directory.listen.port() && self.directory.names.contains(&address.host)
     }
+}
+
+fn is_address(name: &str) -> bool {
+    name.parse::<std::net::IpAddr>().is_ok()
 }
 
 impl NewHost {
