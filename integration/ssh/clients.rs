@@ -25,7 +25,9 @@ impl Login {
     /// As `locally`, with the login in variables. `$PROXY` is empty unless the route is a jump.
     fn locally(&self, rig: &Rig, line: &str) -> Command {
         let mut bash = locally(rig, line);
-        bash.env("ADDRESS", rig.machine.address.to_string()).env("PORT", &self.port).env("LOGIN", &self.user);
+        bash.env("ADDRESS", self.jump_to.clone().unwrap_or(rig.machine.address.to_string()))
+            .env("PORT", &self.port)
+            .env("LOGIN", &self.user);
         let proxy = |host| format!("ssh -F {} -W {host}:22 console", rig.ssh_config("free").display());
         bash.env("PROXY", self.jump_to.as_ref().map(proxy).unwrap_or_default());
         bash.env("KEY", &self.key).env("HOST_KEY", &self.host_key);

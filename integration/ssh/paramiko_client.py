@@ -75,7 +75,7 @@ def signals(client):
 def resizes_while_held(client):
     held = client.get_transport().open_session()
     held.get_pty()
-    held.exec_command("touch made; stty size")
+    held.exec_command("touch made; until stty size | grep 500; do sleep 0.02; done")
     print(held.makefile_stderr().readline(), end="", flush=True)
     for columns in range(1, 501):
         held.resize_pty(columns, 30)

@@ -76,6 +76,10 @@ pub(super) fn decide_action(case: &Case, terrain: &Terrain, action: &Action) -> 
         plan.confinement = confinement::combine(&rulings, &case.facts);
     }
     let opaque = rulings.iter().any(|ruling| ruling.opaque);
+    // `ssh -t HOST bash` is a terminal too.
+    if opaque && matches!(action, Action::Exec { stdin: Stdin::Terminal, .. }) && !tools.contains(&Tool::TerminalOpen) {
+        tools.insert(0, Tool::TerminalOpen);
+    }
     let mut reasons = match action {
         // Each operation in the session is judged as a tool of its own, so one usable tool is enough.
         Action::Sftp if FILE_TOOLS.iter().any(|tool| excluded(*tool).is_none()) => Vec::new(),
