@@ -165,7 +165,14 @@ impl Reader<'_> {
         if reads_input && settings.elevates {
             self.consume(&input, span, Some(index));
         }
+        let doubts = self.reading.doubts.len();
         let output = self.launch(&running);
+        if grammar.sends.is_some() && running.unseen() == DoubtKind::Foreign && self.downloads == 0 {
+            // The floor guards this host, and the code runs on another.
+            let remote =
+                self.reading.doubts.iter_mut().skip(doubts).filter(|doubt| doubt.kind == DoubtKind::Unreadable);
+            remote.for_each(|doubt| doubt.kind = DoubtKind::Foreign);
+        }
         if reads_input {
             self.consume(&input, span, Some(index));
         }

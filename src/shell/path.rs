@@ -143,7 +143,8 @@ impl Folders {
 
     /// Roughly the bytes that resolving the word takes.
     pub fn cost(&self, arg: &Arg) -> usize {
-        let one = |arg: &Arg| self.0.iter().map(|(folder, _)| 120 + folder.len() + arg.text.len()).sum::<usize>();
+        let one =
+            |arg: &Arg| self.0.iter().map(|(folder, _)| 60 + 8 * folder.len() + 2 * arg.text.len()).sum::<usize>();
         one(arg) + arg.found.iter().flat_map(|found| &found.roots).map(one).sum::<usize>()
     }
 }

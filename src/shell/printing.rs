@@ -6,6 +6,7 @@ use std::str::Chars;
 
 use base64::Engine;
 
+use super::Touch;
 use super::arg::{ANY, Arg, DIGITS, FOUND, NAME};
 use super::context::Stream;
 use super::grammar::{Prints, Role};
@@ -31,7 +32,9 @@ pub fn output(prints: Prints, running: &Running, input: Option<(&Stream, Option<
             if roots.is_empty() {
                 roots.push(Arg::new(".", span));
             }
-            Stream::Lines(Rc::new(Arg::found(roots, false, span)))
+            // What looks only at names lists them all; what looks into files picks some.
+            let everything = settings.operands.first_path().is_some_and(|access| access.touches() == [Touch::List]);
+            Stream::Lines(Rc::new(Arg::found(roots, everything, span)))
         }
         (Prints::Echo, _) => echo(&call.operands).map_or(Stream::Unknown, Stream::text),
         (Prints::Printf, _) => printf(&call.operands).map_or(Stream::Unknown, text),
@@ -62,7 +65,7 @@ fn echo(args: &[Arg]) -> Option<Arg> {
         && !only.text.starts_with(['-', ANY])
         && !only.text.contains([' ', '\t', '\n', '\\', '\'', '"', ANY])
     {
-        return Some(Arg { text: format!("{FOUND}\n"), ..Arg::found(vec![only.clone()], false, only.span) });
+        return Some(Arg { text: format!("{FOUND}\n"), ..Arg::found(vec![only.clone()], true, only.span) });
     }
     let mut line = Arg::joined(words);
     // Shells disagree on these, so the text is only a likely one.

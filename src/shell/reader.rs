@@ -149,10 +149,9 @@ impl<'a> Reader<'a> {
     /// Remembers the text that goes into a file, in case the command goes on to run it.
     pub fn write_file(&mut self, name: &str, content: &Stream) {
         let Some(added) = content.known() else { return };
-        let earlier = self.written.get(name).map_or("", |earlier| &earlier.text);
-        let text = Arg { text: format!("{earlier}{}", added.text), ..added.clone() };
-        if self.spend(text.text.len() / 4, text.span) {
-            self.written.insert(name.to_owned(), text);
+        if self.spend(2 * added.text.len(), added.span) {
+            let file = self.written.entry(name.to_owned()).or_insert_with(|| Arg::new("", added.span));
+            file.text.push_str(&added.text);
         }
     }
 

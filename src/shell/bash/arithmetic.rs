@@ -97,7 +97,7 @@ impl Shell<'_, '_> {
     /// A word that a builtin takes for a variable's name, where a subscript is arithmetic.
     pub fn variable_name<'n>(&mut self, arg: &'n Arg) -> Option<&'n str> {
         let (name, subscript) = arg.text.split_once('[').unwrap_or((&arg.text, ""));
-        let is_plain = |subscript: &str| is_number(subscript) || matches!(subscript, "@" | "*");
+        let is_plain = |subscript: &str| subscript == "@" || subscript.split(['+', '-', '*', '/', '%']).all(is_number);
         if is_name(name)
             && (arg.pattern.is_none() && subscript.is_empty() || subscript.strip_suffix(']').is_some_and(is_plain))
         {

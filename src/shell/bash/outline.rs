@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::cursor::{AMBIGUOUS, Fault, INVALID, Lexed, Lexer, UNCLOSED, ends_word};
 use super::syntax::{Command, Head, Part, Redirect, Simple, Word};
 use super::tree;
-use crate::shell::arg::{is_name, is_name_char};
+use crate::shell::arg::{ANY, is_name, is_name_char};
 use crate::shell::limit::{Limit, MAX_BLOCK_COMMANDS, MAX_DEPTH, MAX_STAGES, MAX_WORDS};
 
 const RESERVED: [&str; 20] = [
@@ -289,7 +289,16 @@ impl Lexer<'_> {
                 self.function(&name, outline)?;
             }
             "[[" => outline.item(Item::Command(Command::Test(self.test()?)), Place::End),
-            _ => return Err(Fault::Syntax("starts a coprocess, which can be sent anything")),
+            // A coprocess can be sent anything, so it stands as an unknown program before what it runs.
+            _ => {
+                let unknown =
+                    Word { parts: vec![Part::Quoted(ANY.into())], range: self.at.saturating_sub(word.len())..self.at };
+                outline.item(
+                    Item::Command(Command::Simple(Box::new(Simple { words: vec![unknown], ..Simple::default() }))),
+                    Place::End,
+                );
+                outline.terminate()?;
+            }
         }
         Ok(())
     }

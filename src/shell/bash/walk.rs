@@ -136,6 +136,8 @@ impl<'a, 'r> Shell<'a, 'r> {
                 self.recover(fault, start, &mut lexer);
                 outline.salvage()
             });
+            // Parsing takes time even for what never runs.
+            self.reader.spend(300 * lexer.commands.saturating_sub(1), self.span(&(start..lexer.at)));
             progress(!lexer.rest().trim_start().is_empty());
             if !matches!(&command, Command::List(commands) if commands.is_empty()) {
                 self.settle(flow);
