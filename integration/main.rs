@@ -16,6 +16,7 @@ mod commands;
 mod first_run;
 mod mcp;
 mod operator;
+mod pwsh_differential;
 mod rig;
 mod sandbox;
 mod ssh;

@@ -6,7 +6,7 @@ use super::grammar::{Access, Call, Space};
 use super::invoke::{Identity, Running};
 use super::limit::{Limit, MAX_WORDS};
 use super::reader::Reader;
-use super::{Dialect, DoubtKind, Origin, Span, windows};
+use super::{Dialect, DoubtKind, Effect, Origin, Span, windows};
 
 const KEYWORDS: [&str; 6] = ["if", "for", "call", "goto", "else", "setlocal"];
 /// Windows sets these to text with no separator in it.
@@ -27,10 +27,12 @@ struct Session<'r, 'a> {
     reader: &'r mut Reader<'a>,
     context: Context,
     source: usize,
+    /// A bracket has been opened, so that one at a command's end is no part of it.
+    in_block: bool,
 }
 
 pub fn read(reader: &mut Reader, text: &str, source: usize, context: &Context) {
-    let mut session = Session { reader, context: context.clone(), source };
+    let mut session = Session { reader, context: context.clone(), source, in_block: false };
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let span = Span { source, start, end: start + line.len() };
@@ -79,14 +81,7 @@ fn run_words(reader: &mut Reader, words: &[Arg], context: &Context) {
             let why = "has quotes that each shell passes to cmd in its own way";
             reader.doubt(DoubtKind::Unreadable, code.span, why, context.parent);
         }
-        let quote = |word: &Arg| {
-            if word.text.contains([' ', '\t']) || word.text.is_empty() {
-                format!("\"{}\"", word.text)
-            } else {
-                word.text.clone()
-            }
-        };
-        code.text = words.iter().map(quote).collect::<Vec<_>>().join(" ");
+        code.text = windows::join_line(words.iter().map(|word| word.text.as_str()));
     }
     if let Some(inner) = code.text.strip_prefix('"') {
         code.text = inner.rsplit_once('"').map_or(inner.to_owned(), |(before, after)| format!("{before}{after}"));
@@ -174,6 +169,7 @@ impl Session<'_, '_> {
         let mut rest = letters.as_slice();
         while let Some((first, after)) = rest.split_first().filter(|(first, _)| is(Some(first), " \t@,;=()")) {
             if is(Some(first), "()") {
+                self.in_block = true;
                 self.unreadable(self.span(&[*first]), "starts or ends a block, which cannot be read");
             }
             rest = after;
@@ -188,6 +184,7 @@ impl Session<'_, '_> {
         };
         if KEYWORDS.contains(&name(rest).as_str()) {
             self.unreadable(self.span(rest), "is not a plain command, and so cannot be read");
+            self.in_block = true;
             // The first program that it names still counts.
             let grammars = self.reader.grammars;
             let is_known = |name: &str| {
@@ -197,6 +194,9 @@ impl Session<'_, '_> {
                 |at: &usize| is(rest.get(at - 1), " (@") && rest.get(*at..).is_some_and(|rest| is_known(&name(rest)));
             rest = (1..rest.len()).find(starts).and_then(|at| rest.get(at..)).unwrap_or_default();
         }
+        while let Some((_, before)) = rest.split_last().filter(|(last, _)| self.in_block && is(Some(last), ") ")) {
+            rest = before;
+        }
         let name = name(rest);
         // `del.exe` and `dir\x` may be files, which go first.
         let after = rest.get(name.len()..).unwrap_or_default();
@@ -204,7 +204,8 @@ impl Session<'_, '_> {
             && after.get(1).is_some_and(|next| next.character.is_alphanumeric())
             && !matches!(name.as_str(), "cd" | "chdir");
         match rest.split_at_checked(name.len()).filter(|_| !may_be_file) {
-            _ if rest.is_empty() => Stream::Empty,
+            // A label, or `::` and a comment.
+            _ if rest.is_empty() || is(rest.first(), ":") => Stream::Empty,
             Some((typed, after)) if self.reader.grammars.within(Space::Builtin, &name).is_some() => {
                 self.builtin(&name, typed, after, &context)
             }
@@ -265,14 +266,22 @@ impl Session<'_, '_> {
         self.reader.start_as(&argv, Some(Identity { name: name.to_owned(), call, on_system_path: true }), context);
         match name {
             "cd" | "chdir" | "pushd" if !folder.text.is_empty() => self.enter(&folder),
+            "assoc" | "ftype" if line.text.contains('=') => {
+                self.reader.raise(index, Effect::Write, line.span, "changes a file type")
+            }
             "popd" => self.enter(&Arg::new(ANY, line.span)),
             "path" if !line.text.is_empty() => self.context.environment.path = true,
             "set" if let Some((variable, value)) = line.text.trim_matches('"').split_once('=') => {
                 windows::set_variable(self.reader, variable, &Arg::new(value, line.span), &mut self.context);
-                self.context.environment.settings |=
-                    !variable.chars().all(is_name_char) || value.contains(['&', '|', '<', '>']);
+                self.context.environment.settings |= value.contains(['&', '|', '<', '>']);
+                if variable.starts_with('/') {
+                    self.reader.consume(&context.input, line.span, Some(index));
+                }
             }
-            "start" => self.start(&line, &Context { parent: Some(index), input: Stream::Unknown, ..context.clone() }),
+            "start" if self.reader.descend(line.span) => {
+                self.start(&line, &Context { parent: Some(index), input: Stream::Unknown, ..context.clone() });
+                self.reader.ascend();
+            }
             "echo" => return Stream::text(Arg::new(line.text + "\n", line.span)),
             _ => {}
         }

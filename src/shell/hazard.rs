@@ -30,7 +30,8 @@ pub fn is_credential(path: &str) -> bool {
             || name.starts_with(".env.")
             || name.starts_with("ssh_host_")
     };
-    let on_other_host = path.split('/').any(|name| name.contains(':'));
+    // A drive, as in /C:/Users, is no host.
+    let on_other_host = path.split('/').enumerate().any(|(at, name)| name.contains(':') && (at, name.len()) != (1, 2));
     (path.split('/').any(is_secret) || path.ends_with("/.docker/config.json"))
         && !on_other_host
         && !NOT_SECRET.iter().any(|end| path.ends_with(end))

@@ -27,6 +27,7 @@ use invoke::Identity;
 pub use limit::{MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES};
 use reader::Reader;
 pub use reading::*;
+pub use windows::line_for as windows_line;
 
 /// Reads a command as the subject's shell would, in time and memory linear in its length.
 pub fn read(subject: &Subject, grammars: &Grammars) -> Reading {
@@ -41,6 +42,9 @@ pub fn read(subject: &Subject, grammars: &Grammars) -> Reading {
 
 /// Reads one argv that is started with no shell. Spans point into the argv, quoted as for a shell.
 pub fn read_argv(argv: &[String], subject: &Subject, grammars: &Grammars) -> Reading {
+    if windows::needs_shell(argv, subject) {
+        return read(&Subject { text: windows_line(argv, subject.dialect), ..subject.clone() }, grammars);
+    }
     let mut text = String::new();
     let mut args = Vec::new();
     for word in argv {

@@ -61,25 +61,16 @@ impl Shell {
 
     /// Starts exactly this argv. None if the shell has no way to quote it.
     pub fn argv(self, argv: &[String]) -> Option<String> {
-        let joined = |quote: fn(&str) -> String| argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+        let on_windows = || crate::shell::windows_line(argv, self.dialect());
         match self.dialect() {
-            Dialect::Bash | Dialect::Sh => Some(format!("exec {}", joined(single_quoted))),
-            // A quoted `-Name` would be a value and no longer a parameter. Double quotes do not survive Windows' sshd.
-            Dialect::Powershell => argv.iter().all(|word| !word.contains(['"', '‘', '’', '‚', '‛'])).then(|| {
-                let quote = |word: &str| match word.strip_prefix('-') {
-                    Some(name) if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric()) => {
-                        word.to_owned()
-                    }
-                    _ => format!("'{}'", word.replace('\'', "''")),
-                };
-                format!("& {}", joined(quote))
-            }),
+            Dialect::Bash | Dialect::Sh => {
+                Some(format!("exec {}", argv.iter().map(|word| single_quoted(word)).collect::<Vec<_>>().join(" ")))
+            }
+            // Double quotes do not survive Windows' sshd.
+            Dialect::Powershell => argv.iter().all(|word| !word.contains(['"', '‘', '’', '‚', '‛'])).then(on_windows),
             Dialect::Cmd => {
                 let is_plain = |word: &String| word.chars().all(|c| c.is_alphanumeric() || " -_./\\:=,+@*".contains(c));
-                let quote = |word: &str| {
-                    if word.contains(' ') || word.is_empty() { format!("\"{word}\"") } else { word.to_owned() }
-                };
-                argv.iter().all(is_plain).then(|| joined(quote))
+                argv.iter().all(is_plain).then(on_windows)
             }
         }
     }

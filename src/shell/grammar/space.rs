@@ -46,7 +46,7 @@ impl<'g> Call<'g> {
     /// Parses the arguments of a Windows program, with those that rules test in lower case.
     pub fn parse_windows(program: &'g Grammar, args: &[Arg]) -> Self {
         let mut call = Self::parse(program, args);
-        let is_data = |role: Role| matches!(role, Role::Text | Role::Path(_)) && program.reader.is_none();
+        let is_data = |role: Role| role == Role::Text && program.reader.is_none();
         let roles: Vec<_> = call.early_operands().assign(&call.operands).map(|(role, _)| role).collect();
         let values = call.options.iter_mut().filter(|given| given.spec.is_some_and(|spec| spec.roles == [Role::Text]));
         let operands = call.operands.iter_mut().zip(roles).filter(|(_, role)| is_data(*role)).map(|(arg, _)| arg);

@@ -1,5 +1,6 @@
 //! Binds a cmdlet's arguments to its parameters: by name in any case, by prefix, by position and by splatting.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use super::scan::is_dash;
@@ -41,7 +42,7 @@ impl Element<'_> {
 
 pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bound<'g> {
     let mut bound = Bound { call: Call::parse(grammar, &[]), values: Vec::new(), longest_name: 0, home };
-    let mut positional = Vec::new();
+    let (mut positional, mut splatted, mut spelled) = (Vec::new(), Vec::new(), HashSet::new());
     let mut rest = elements.iter().peekable();
     let mut names_ended = false;
     while let Some(Element { word, value }) = rest.next() {
@@ -51,6 +52,7 @@ pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bo
             (Form::Parameter(name, _), _) => {
                 let name = name.replacen(is_dash, "-", 1);
                 let spec = find(grammar, &name);
+                spelled.extend(spec.map(first_name));
                 // What a grammar does not list may take a value too, unless that leaves a path without a role.
                 let takes_value = spec.map_or(grammar.positions.is_empty(), |spec| !spec.roles.is_empty());
                 let is_value = |next: &&Element| {
@@ -60,12 +62,7 @@ pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bo
                 let value = next.map_or((value.clone(), span), |next| (next.value.clone(), next.word.span));
                 bound.named(spec, name, value, span);
             }
-            (Form::Splat(_), Some(Value::Table(entries))) => {
-                for (key, value) in entries.iter() {
-                    let name = format!("-{}", key.trim_start_matches(is_dash).trim_end_matches(':'));
-                    bound.named(find(grammar, &name), name, (Some(value.clone()), span), span);
-                }
-            }
+            (Form::Splat(_), Some(Value::Table(entries))) => splatted.extend(entries.iter().map(|entry| (entry, span))),
             (Form::Splat(_), Some(Value::List(items))) => {
                 positional.extend(items.iter().map(|item| (item.clone(), span)))
             }
@@ -74,7 +71,15 @@ pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bo
             (_, value) => positional.push((value.clone().unwrap_or_default(), span)),
         }
     }
-    let named: Vec<_> = bound.values.iter().map(|(name, ..)| *name).collect();
+    // A parameter that is spelled out goes before one from a table.
+    for ((key, value), span) in splatted {
+        let name = format!("-{}", key.trim_start_matches(is_dash).trim_end_matches(':'));
+        let spec = find(grammar, &name);
+        if spec.is_none_or(|spec| !spelled.contains(first_name(spec))) {
+            bound.named(spec, name, (Some(value.clone()), span), span);
+        }
+    }
+    let named: HashSet<_> = bound.values.iter().map(|(name, ..)| *name).collect();
     let mut free = grammar.positions.split(' ').filter(|name| !named.contains(name));
     for (value, span) in positional {
         let spec = free.next().and_then(|name| grammar.options.exact(name));
@@ -82,6 +87,10 @@ pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bo
             bound.call.unlisted.get_or_insert(span);
         }
         bound.give(spec, String::new(), value, span);
+    }
+    if bound.call.is_dry_run() {
+        let changes = |spec: &Spec| matches!(spec.roles.first(), Some(Role::Path(access)) if access.changes());
+        bound.call.options.retain(|given| !given.spec.is_some_and(changes));
     }
     bound
 }
@@ -139,7 +148,9 @@ impl<'g> Bound<'g> {
     fn give(&mut self, spec: Option<&'g Spec>, typed: String, value: Value, span: Span) {
         let name = spec.map_or("", first_name);
         let role = spec.and_then(|spec| spec.roles.first().copied());
-        let is_path = name == PATH || matches!(role, Some(Role::Path(_))) || self.call.is_unknown_program();
+        let is_path = name == PATH && self.call.program().operands.first_path().is_some()
+            || matches!(role, Some(Role::Path(_)))
+            || self.call.is_unknown_program();
         // Code is followed in the session itself.
         let args =
             value.items().iter().filter(|_| !matches!(role, Some(Role::Code(_)))).map(|item| match item.arg(span) {

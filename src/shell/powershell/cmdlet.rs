@@ -11,7 +11,7 @@ use crate::shell::arg::{ANY, Arg, has_holes};
 use crate::shell::context::{Context, Environment, Stream};
 use crate::shell::grammar::{Call, Prints, Role, Space};
 use crate::shell::invoke::Identity;
-use crate::shell::{Effect, PathUse, Span, Touch, Value as Path, windows};
+use crate::shell::{Effect, Span, windows};
 
 /// Cmdlets whose output leads to script blocks or variables that the script does not spell out.
 const INTROSPECTION: [&str; 9] = [
@@ -25,6 +25,8 @@ const INTROSPECTION: [&str; 9] = [
     "get-typedata",
     "get-psbreakpoint",
 ];
+
+const MODULES: [&str; 6] = ["activedirectory", "cimcmdlets", "hyper-v", "nettcpip", "smbshare", "storage"];
 
 impl Walker<'_, '_> {
     pub fn cmdlet(
@@ -45,19 +47,27 @@ impl Walker<'_, '_> {
         }
         let files = (grammar.prints == Some(Prints::Paths)).then(|| found(&bound, span));
         let (index, context) = (self.reader.reading.invocations.len(), self.for_cmdlet());
+        // Another module would be loaded, and its name may also be a folder's.
+        let module = program.text.split_once('\\').map(|(module, _)| module.to_lowercase());
+        let on_system_path = module
+            .is_none_or(|module| module.starts_with("microsoft.powershell.") || MODULES.contains(&module.as_str()));
         let argv: Vec<_> = [program].into_iter().chain(elements.iter().flat_map(words)).collect();
         let switches: Vec<_> = bound.call.options.iter().filter_map(|given| given.spec?.names.first()).collect();
         let call = std::mem::replace(&mut bound.call, Call::parse(grammar, &[]));
         bound.call.hidden = call.hidden;
-        self.reader.start_as(&argv, Some(Identity { name, call, on_system_path: true }), &context);
+        let identity = Identity { name, call, on_system_path };
+        self.sending(&argv, input, |walker| walker.reader.start_as(&argv, Some(identity), &context));
 
         self.note_variables(&bound);
-        self.note_drives(index);
+        self.note_drives(index, grammar.prints.is_some());
         let takes_code = input.is_some()
             || bound.get("-InputObject").is_some()
             || key.ends_with("-object")
             || key.starts_with("format-");
-        if let Some((_, _, span)) = bound.values.iter().find(|(_, value, _)| takes_code && value.may_be_code())
+        if let Some((_, _, span)) = bound
+            .values
+            .iter()
+            .find(|(name, value, _)| takes_code && value.may_be_code() && !matches!(*name, "-First" | "-Last"))
             && !self.knowledge.holds(Fact::NoOutsideCode)
         {
             self.reader.raise(index, Effect::Write, *span, "could be a script block, which would be run");
@@ -147,7 +157,7 @@ impl Walker<'_, '_> {
             }
             "set-alias" | "new-alias" => match text("-Name").filter(|alias| !has_holes(&alias.text)) {
                 Some(alias) => {
-                    self.knowledge.revoke(Fact::Command(alias.text.to_lowercase()));
+                    self.redefine(&alias.text, alias.span);
                     self.aliases.insert(alias.text.to_lowercase(), text("-Value")?.text.to_lowercase());
                 }
                 None => self.unreadable(span, "makes an alias whose name is known only at run time"),
@@ -155,8 +165,9 @@ impl Walker<'_, '_> {
             "set-variable" | "new-variable" | "clear-variable" | "remove-variable" => {
                 self.lose_named(&text("-Name").unwrap_or(Arg::new(ANY, span)));
             }
-            "add-member" => [Fact::Members, Fact::Collections].into_iter().for_each(|fact| self.knowledge.revoke(fact)),
-            "import-module" => self.knowledge.revoke(Fact::Variables),
+            "add-member" => [Fact::Members, Fact::Variables].into_iter().for_each(|fact| self.knowledge.revoke(fact)),
+            "get-date" | "new-timespan" if input.is_none() => return Some(Value::any_number()),
+            "import-module" if !self.is_read() => self.knowledge.revoke(Fact::Variables),
             "join-path" if bound.values.len() == 2 => {
                 let (parent, child) = (text("-Parent")?.text, text("-ChildPath")?.text);
                 let separator = if self.on_windows { '\\' } else { '/' };
@@ -189,6 +200,12 @@ impl Walker<'_, '_> {
             }
         }
         None
+    }
+
+    /// Whether the cmdlet that is being followed only reads.
+    fn is_read(&self) -> bool {
+        let own = self.context.parent.and_then(|index| self.reader.reading.invocations.get(index));
+        own.is_some_and(|own| own.effect == Effect::Read)
     }
 
     /// Reads code that runs in this very session.
@@ -237,47 +254,13 @@ impl Walker<'_, '_> {
     /// The program first, then text that it splits into arguments.
     pub fn start_process(&mut self, line: &[Arg], context: &Context) {
         let Some((program, arguments)) = line.split_first() else { return };
+        if let Some(index) = context.parent.filter(|_| !program.text.contains(['/', '\\'])) {
+            // Unlike a command's name, it may be a file in the current folder.
+            self.reader.run_file(index, program, None, context);
+        }
         let arguments = Arg::joined(arguments);
         let span = if arguments.text.is_empty() { program.span } else { arguments.span };
         self.start_native(windows::argv(program.clone(), &arguments.text, span), context);
-    }
-
-    /// Such as `-OutVariable`, which sets one.
-    pub fn note_variables(&mut self, bound: &Bound) {
-        for (_, value, span) in bound.values.iter().filter(|(name, ..)| name.ends_with("Variable")) {
-            self.lose_named(&Arg::new(value.text().trim_start_matches('+'), *span));
-        }
-        if bound.call.hidden.is_some() {
-            self.knowledge.revoke(Fact::Variables);
-        }
-    }
-
-    fn lose_named(&mut self, name: &Arg) {
-        if has_holes(&name.text) || name.text.contains(['*', '?', '[', '`']) {
-            self.unreadable(name.span, "sets a variable whose name is known only at run time");
-        } else {
-            self.lose_variable(&name.text.to_lowercase(), name.span);
-        }
-    }
-
-    /// The session's own functions, aliases and variables are also items on drives.
-    fn note_drives(&mut self, index: usize) {
-        let paths = self.reader.reading.invocations.get(index).map(|invocation| invocation.paths.as_slice());
-        let on_drive = |path: &PathUse| {
-            let (Path::Literal(text) | Path::Glob(text) | Path::Unknown { prefix: text, .. }) = &path.path;
-            let drive =
-                ["/ENV:", "/FUNCTION:", "/ALIAS:", "/VARIABLE:"].into_iter().find(|drive| text.starts_with(drive));
-            let drive = drive.or(matches!(path.path, Path::Unknown { .. }).then_some(""))?;
-            Some((drive, matches!(path.touch, Touch::Write | Touch::Delete), path.span))
-        };
-        for (drive, changes, span) in paths.unwrap_or_default().iter().filter_map(on_drive).collect::<Vec<_>>() {
-            match (drive, changes) {
-                ("/ENV:", false) => {}
-                ("/ENV:", true) => self.knowledge.revoke(Fact::Environment),
-                ("", _) | (_, false) => self.knowledge.revoke(Fact::NoOutsideCode),
-                (_, true) => self.unreadable(span, "changes what a name runs or holds"),
-            }
-        }
     }
 }
 

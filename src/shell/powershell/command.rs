@@ -23,6 +23,7 @@ static ALIASES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
 });
 /// Aliases in Windows PowerShell, but programs in pwsh on Windows.
 const PROGRAMS_TOO: [&str; 3] = ["curl", "wget", "sc"];
+const READING_VERBS: [&str; 6] = ["get-", "test-", "show-", "find-", "measure-", "convertto-"];
 /// Aliases that pwsh has on Windows only.
 const UNIX_PROGRAMS: [&str; 16] = [
     "cat", "cp", "diff", "kill", "ls", "man", "mkdir", "mount", "mv", "ps", "rm", "rmdir", "sleep", "sort", "tee",
@@ -108,8 +109,9 @@ impl<'a> Walker<'_, 'a> {
         let alias = ALIASES.get(name.as_str()).copied();
         let cmdlet = alias.or_else(|| cmdlet_name(&name));
         let grammar = cmdlet.and_then(|cmdlet| grammars.within(Space::Cmdlet, &cmdlet.to_lowercase()));
-        if alias.is_none() && grammar.is_none() && self.knowledge.get(&format!("function:{name}"), false).is_some() {
-            self.note_arguments(elements, input);
+        if alias.is_none() && grammar.is_none() && self.is_own_function(&name) {
+            // An advanced function takes -OutVariable and the like.
+            self.note_variables(&bind(Grammar::none(), elements, self.reader.home));
             return (Value::Unknown, None);
         }
         let is_program = |name: &str| grammars.knows(name);
@@ -126,6 +128,12 @@ impl<'a> Walker<'_, 'a> {
         (printed.xor(output).unwrap_or_default(), Some(grammar))
     }
 
+    /// An alias goes before a function, and Windows' modules bring many, such as `rsmbs` for Remove-SmbShare.
+    fn is_own_function(&mut self, name: &str) -> bool {
+        let cannot_harm = name.len() <= 2 || READING_VERBS.iter().any(|verb| name.starts_with(verb));
+        (cannot_harm || !self.on_windows) && self.knowledge.get(&format!("function:{name}"), false).is_some()
+    }
+
     /// Whether to read an alias as its cmdlet, and as the program of that name. Where both may run, both count.
     fn readings(&self, name: &str, bound: &Bound) -> (bool, bool) {
         let binds = bound.call.unlisted.is_none();
@@ -135,15 +143,6 @@ impl<'a> Walker<'_, 'a> {
             _ if PROGRAMS_TOO.contains(&name) => (spells_parameter || bound.longest_name > 5, !spells_parameter),
             _ if UNIX_PROGRAMS.contains(&name) => (self.on_windows || binds, !self.on_windows || !binds),
             _ => (true, false),
-        }
-    }
-
-    /// What a function is given, it may hand to a cmdlet that runs it.
-    fn note_arguments(&mut self, elements: &[Element], input: Option<&Value>) {
-        if input.is_some() || elements.iter().any(|element| matches!(element.word.form, Form::Parameter(..))) {
-            // An advanced function takes -OutVariable and the like.
-            let bound = bind(Grammar::none(), elements, self.reader.home);
-            self.note_variables(&bound);
         }
     }
 
@@ -158,12 +157,21 @@ impl<'a> Walker<'_, 'a> {
         if let Some(input) = input {
             context.input = input.stream(span);
         }
-        let output = self.start_native(argv, &context);
+        let output = self.sending(&argv.clone(), input, |walker| walker.start_native(argv, &context));
         if is_script {
             self.knowledge.revoke(Fact::Variables);
             return Value::Unknown;
         }
         Value::Output(output)
+    }
+
+    /// Credentials that the script has read can leave only with input, or with a word known only at run time.
+    pub fn sending<T>(&mut self, argv: &[Arg], input: Option<&Value>, start: impl FnOnce(&mut Self) -> T) -> T {
+        let exposed = self.reader.hazards.exposed;
+        self.reader.hazards.exposed &= input.is_some() || argv.iter().any(|arg| has_holes(&arg.text));
+        let output = start(self);
+        self.reader.hazards.exposed |= exposed;
+        output
     }
 
     pub fn start_native(&mut self, mut argv: Vec<Arg>, context: &Context) -> Stream {
@@ -239,6 +247,19 @@ impl<'a> Walker<'_, 'a> {
         let pattern = Some(text.replace('\\', "/")).filter(|pattern| is_wild(pattern));
         Arg { splits: pattern.is_some(), pattern, ..Arg::new(text, span) }
     }
+}
+
+pub fn is_own_name(program: &str) -> bool {
+    let name = program.to_lowercase();
+    ALIASES.contains_key(name.as_str()) || cmdlet_name(&name).is_some()
+}
+
+pub fn could_name_command(grammars: &Grammars, word: &str) -> bool {
+    let name = word.to_lowercase();
+    !name.chars().all(char::is_alphanumeric)
+        || ALIASES.contains_key(name.as_str())
+        || grammars.knows(&name)
+        || grammars.within(Space::Windows, &name).is_some()
 }
 
 /// A cmdlet as a rule names it, with its parameters bound.

@@ -77,8 +77,9 @@ impl Walker<'_, '_> {
 
     pub fn property(&mut self, of: &Value, name: &str) -> Value {
         match of {
-            Value::Files(_) if matches!(name, "fullname" | "pspath") => of.clone(),
-            Value::Files(_) if TEXT_MEMBERS.contains(&name) => Value::Output(Stream::Unknown),
+            Value::Files(_) if TEXT_MEMBERS.contains(&name) && self.knowledge.holds(Fact::Variables) => {
+                if name == "fullname" { of.clone() } else { Value::Output(Stream::Unknown) }
+            }
             _ if TEXT_MEMBERS.contains(&name) && self.knowledge.holds(Fact::Members) => Value::Output(Stream::Unknown),
             _ => {
                 // An error's record leads to the command that failed.
@@ -97,6 +98,8 @@ impl Walker<'_, '_> {
             ("replace" | "insert" | "remove", _) if of.is_text() => return Value::Output(Stream::Unknown),
             // A file's Replace takes no empty name for its backup.
             ("replace", [_, (Value::Text(with), _)]) if with.is_empty() => return Value::Output(Stream::Unknown),
+            // Their argument may be a method, which they would call.
+            ("findall" | "sort", [_, ..]) => self.call(&format!(".{name}()"), arguments, span),
             _ if of.is_local() && LOCAL_METHODS.contains(&name) => self.knowledge.revoke(Fact::Collections),
             _ => {
                 let target = if let Value::Files(_) = of { Some((of.clone(), span)) } else { None };
@@ -106,7 +109,11 @@ impl Walker<'_, '_> {
                 }
             }
         }
-        if TEXT_METHODS.contains(&name) { Value::Output(Stream::Unknown) } else { Value::Unknown }
+        match of {
+            _ if TEXT_METHODS.contains(&name) => Value::Output(Stream::Unknown),
+            Value::Number(_) if name.starts_with("add") => Value::any_number(),
+            _ => Value::Unknown,
+        }
     }
 
     pub fn set_member(&mut self, of: &Shape, name: &Token, tokens: &[Token]) {
@@ -128,7 +135,11 @@ impl Walker<'_, '_> {
             ("ordered" | "hashtable", Value::Table(_)) => return value,
             ("pscustomobject", Value::Table(_)) => return Value::Local,
             ("pscustomobject" | "psobject" | "object", _) => {}
-            _ => return self.construct(class, &[(value, span)], span),
+            _ => {
+                // A cast to what it already is yields the very same object.
+                let is_fresh = value.is_local() || value.is_text();
+                return Some(self.construct(class, &[(value, span)], span)).filter(|_| is_fresh).unwrap_or_default();
+            }
         }
         Value::Unknown
     }

@@ -63,6 +63,7 @@ impl Walker<'_, '_> {
             Kind::Number(text) if text.parse::<u32>().is_ok_and(|number| number.to_string() == *text) => {
                 return Value::Number(text.clone());
             }
+            Kind::Number(_) => return Value::any_number(),
             Kind::Group(script) => return self.script(script, Region::Branch),
             Kind::Array(script) => {
                 return match self.script(script, Region::Branch) {
@@ -80,7 +81,7 @@ impl Walker<'_, '_> {
             Kind::Parameters(parameters) => self.parameters(parameters, token.span),
             Kind::Redirection(Some(target)) => self.redirect(target),
             Kind::Arguments(script) | Kind::Each(_, script) => drop(self.script(script, Region::Branch)),
-            Kind::Number(_) | Kind::Type(_) | Kind::Symbol(_) | Kind::Name(_) | Kind::Redirection(None) => {}
+            Kind::Type(_) | Kind::Symbol(_) | Kind::Name(_) | Kind::Redirection(None) => {}
         }
         Value::Unknown
     }
@@ -104,7 +105,8 @@ impl Walker<'_, '_> {
             let key = self.statement(key).text();
             known.push((key, self.within(Region::Branch, |walker| walker.statement(value))));
         }
-        if known.iter().any(|(_, value)| !value.is_text()) {
+        // A key that abbreviates `Expression` makes a calculated property.
+        if known.iter().any(|(key, value)| !value.is_text() || key.starts_with(['e', 'E'])) {
             self.knowledge.revoke(Fact::Members);
         }
         if known.iter().any(|(key, _)| has_holes(key)) { Value::Local } else { Value::Table(Rc::from(known)) }

@@ -91,7 +91,9 @@ pub fn launch(reader: &mut Reader, running: &Running) {
             Some(takes @ (Takes::Command | Takes::CommandWithArguments | Takes::File)) => {
                 break (takes, rest.as_slice());
             }
-            None if !is_legacy && arg.text.starts_with('/') && arg.text.contains('.') => break (Takes::File, all),
+            None if !is_legacy && arg.text.strip_prefix('/').is_some_and(|path| path.contains(['.', '/'])) => {
+                break (Takes::File, all);
+            }
             _ => reader.doubt(
                 DoubtKind::Unreadable,
                 arg.span,

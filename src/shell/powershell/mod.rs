@@ -10,13 +10,16 @@ mod expression;
 mod knowledge;
 mod launcher;
 mod scan;
+mod session;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod token;
 mod value;
 mod variables;
 mod walk;
 
-pub use command::identify_in_rule;
+pub use command::{identify_in_rule, is_own_name};
 use knowledge::{Fact, Knowledge};
 pub use launcher::launch;
 use walk::Walker;

@@ -10,6 +10,7 @@ use crate::shell::context::Stream;
 pub enum Value {
     Null,
     Bool(bool),
+    /// One number, date or the like, as it would be shown.
     Number(String),
     /// One string, perhaps with holes.
     Text(String),
@@ -31,6 +32,10 @@ pub enum Value {
 impl Value {
     pub fn any_text() -> Self {
         Value::Text(ANY.into())
+    }
+
+    pub fn any_number() -> Self {
+        Value::Number(ANY.into())
     }
 
     pub fn list(items: impl IntoIterator<Item = Value>) -> Self {
@@ -102,7 +107,7 @@ impl Value {
         match self {
             Value::List(items) => items.iter().any(Value::may_be_code),
             Value::Table(entries) => entries.iter().any(|(_, value)| value.may_be_code()),
-            other => matches!(other, Value::Unknown | Value::Local),
+            other => matches!(other, Value::Unknown | Value::Local | Value::Output(_)),
         }
     }
 }

@@ -75,7 +75,6 @@ impl Walker<'_, '_> {
                 // The type stays with the variable, and converts what it is given later.
                 if let Shape::Token(at) = &**inner
                     && let Some((Kind::Variable(variable), _)) = kind(at)
-                    && name != "string"
                 {
                     self.knowledge.revoke(Fact::Variable(variable.clone()));
                 }

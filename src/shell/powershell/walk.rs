@@ -10,11 +10,11 @@ use super::shape::{self, Shape};
 use super::token::{Kind, Parameter, Script, Statement, Token};
 use super::value::Value;
 use crate::shell::arg::{Arg, HOLES};
-use crate::shell::context::Context;
+use crate::shell::context::{Context, Stream};
 use crate::shell::limit::{Limit, MAX_STAGES};
 use crate::shell::path::Folders;
 use crate::shell::reader::Reader;
-use crate::shell::{DoubtKind, Origin, Span};
+use crate::shell::{DoubtKind, Effect, Origin, Span};
 
 /// The work of parsing one token with tree-sitter.
 const PARSE_WORK: usize = 1500;
@@ -63,6 +63,25 @@ impl<'r, 'a> Walker<'r, 'a> {
                 return;
             }
         }
+        if matches!(&self.context.input, Stream::Feed(feed) if feed.running.get()) {
+            self.note_lines(&scanner);
+        }
+    }
+
+    /// pwsh takes its input a line at a time. After a line that it rejects, it runs the next as a command, even if
+    /// that was meant as the rest of a string.
+    fn note_lines(&mut self, scanner: &Scanner) {
+        let could_run =
+            |span: &Span| super::command::could_name_command(self.reader.grammars, self.reader.reading.text(*span));
+        let found = scanner.long_text.or_else(|| scanner.line_starts.iter().copied().find(could_run));
+        if let Some((span, shell)) = found.zip(self.context.parent) {
+            self.reader.raise(
+                shell,
+                Effect::Write,
+                span,
+                "has a line that would run as a command after a syntax error",
+            );
+        }
     }
 
     pub fn unreadable(&mut self, span: Span, why: &str) {
@@ -99,15 +118,20 @@ impl<'r, 'a> Walker<'r, 'a> {
 
     pub fn statement(&mut self, statement: &Statement) -> Value {
         let span = statement.span();
-        let Some(shape) = self.shape(statement) else {
-            self.unreadable(span, "is not PowerShell that can be read");
-            // What can be read in it still counts.
-            return self.within(Region::Loop, |walker| {
+        if !self.reader.descend(span) {
+            return Value::Unknown;
+        }
+        let value = match self.shape(statement) {
+            Some(shape) => self.evaluate(&shape, &statement.tokens),
+            None => self.within(Region::Loop, |walker| {
+                walker.unreadable(span, "is not PowerShell that can be read");
+                // What can be read in it still counts.
                 statement.tokens.iter().for_each(|token| drop(walker.token(token)));
                 Value::Unknown
-            });
+            }),
         };
-        self.evaluate(&shape, &statement.tokens)
+        self.reader.ascend();
+        value
     }
 
     fn shape(&mut self, statement: &Statement) -> Option<Rc<Shape>> {
@@ -125,7 +149,7 @@ impl<'r, 'a> Walker<'r, 'a> {
 
     pub fn evaluate(&mut self, shape: &Shape, tokens: &[Token]) -> Value {
         let span = tokens.first().map(|token| token.span).unwrap_or_default();
-        let nests = !matches!(shape, Shape::Token(_));
+        let nests = !matches!(shape, Shape::Token(_) | Shape::Clauses(_) | Shape::Chain(_) | Shape::Pipeline(_));
         if !self.reader.spend(30, span) || nests && !self.reader.descend(span) {
             return Value::Unknown;
         }

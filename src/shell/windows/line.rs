@@ -1,7 +1,28 @@
 //! A Windows program gets one line, which it splits into arguments itself.
 
-use crate::shell::Span;
 use crate::shell::arg::{ANY, Arg};
+use crate::shell::{Dialect, Span};
+
+/// The text with which PowerShell, or else cmd, starts this argv.
+pub fn line_for(argv: &[String], dialect: Dialect) -> String {
+    if dialect != Dialect::Powershell {
+        return join_line(argv.iter().map(String::as_str));
+    }
+    // A quoted `-Name` would be a value and no longer a parameter.
+    let quote = |word: &String| match word.strip_prefix('-') {
+        Some(name) if !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric()) => word.clone(),
+        _ => format!("'{}'", word.replace('\'', "''")),
+    };
+    format!("& {}", argv.iter().map(quote).collect::<Vec<_>>().join(" "))
+}
+
+/// Only a word with a blank in it gets quotes.
+pub fn join_line<'w>(words: impl Iterator<Item = &'w str>) -> String {
+    let quote = |word: &str| {
+        if word.contains([' ', '\t']) || word.is_empty() { format!("\"{word}\"") } else { word.to_owned() }
+    };
+    words.map(quote).collect::<Vec<_>>().join(" ")
+}
 
 /// The argv of a program that is started with this line.
 pub fn argv(program: Arg, line: &str, span: Span) -> Vec<Arg> {

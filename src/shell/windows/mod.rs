@@ -5,13 +5,14 @@ mod line;
 pub mod path;
 
 pub use diskpart::diskpart;
-pub use line::{argv, split_line};
+pub use line::{argv, join_line, line_for, split_line};
 
 use super::arg::{Arg, DIGITS, NAME};
 use super::context::{Context, Environment};
 use super::grammar::{Call, Grammar, Grammars, Space};
 use super::invoke::Identity;
 use super::reader::Reader;
+use super::{Dialect, Subject};
 
 const SYSTEM_FOLDERS: [&str; 5] = [
     "c:/windows",
@@ -58,6 +59,18 @@ pub fn identify<'g>(
         call.unlisted.get_or_insert(span);
     }
     Some(Identity { name: name.to_owned(), call, on_system_path })
+}
+
+/// Whether an argv is to be read as text of the host's shell. sshd has no other way to start one, so the shell's
+/// cmdlets, aliases and builtins are in play. An agent starts only real programs, which those names seldom are.
+pub fn needs_shell(argv: &[String], subject: &Subject) -> bool {
+    match subject.dialect {
+        Dialect::Bash | Dialect::Sh => false,
+        Dialect::Cmd => true,
+        Dialect::Powershell => {
+            path::has_drive(&subject.home) || argv.first().is_some_and(|name| super::powershell::is_own_name(name))
+        }
+    }
 }
 
 /// A rule does not say which dialect it is for, so only a name that Unix lacks is taken for Windows'.

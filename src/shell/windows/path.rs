@@ -53,7 +53,7 @@ pub fn patterns(word: &str, folder: &str) -> Vec<(String, bool)> {
             "?" | "." if has_drive(share) && rest.contains('/') => {
                 absolute(on_drive(share.trim_end_matches(':'), below))
             }
-            "?" | "." if below.is_empty() => absolute(format!("/dev/{}", share.to_uppercase())),
+            "?" | "." if below.is_empty() => absolute(device(&share.to_lowercase())),
             // A volume or a shadow copy, which may be any drive.
             "?" | "." => absolute(format!("/{ANY}")),
             _ => on_share(remote),
@@ -81,7 +81,16 @@ pub fn patterns(word: &str, folder: &str) -> Vec<(String, bool)> {
     }
 }
 
+fn device(name: &str) -> String {
+    let is_disk =
+        has_drive(name) || ["physicaldrive", "harddisk", "volume"].iter().any(|start| name.starts_with(start));
+    if is_disk { format!("/dev/disk/{name}") } else { format!("/{ANY}") }
+}
+
 fn without_provider(path: &str) -> String {
+    if let Some((_, file)) = path.split_at_checked(8).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file:///")) {
+        return file.to_owned();
+    }
     let Some((provider, rest)) = path.split_once("::").filter(|(_, rest)| !rest.starts_with('$')) else {
         return path.to_owned();
     };
@@ -122,7 +131,7 @@ fn within(folder: &str, path: &str) -> String {
 fn on_drive(drive: &str, path: &str) -> String {
     let mut kept: Vec<&str> = Vec::new();
     for name in path.split('/') {
-        match name.trim_end_matches(['.', ' ']) {
+        match name.split("::").next().unwrap_or(name).trim_end_matches(['.', ' ']) {
             _ if name.trim_end() == ".." => {
                 if kept.pop().is_some_and(|name| name.contains([ANY, FOUND])) {
                     return format!("/{ANY}");

@@ -32,7 +32,7 @@ impl Scanner<'_> {
     fn command_name(&mut self) -> Scan<Word> {
         if self.peek() == Some('&') && self.second() != Some('&') || self.at_lone_dot() {
             self.bump();
-            self.skip_lines()?;
+            self.skip_blanks()?;
             return self.word();
         }
         let start = self.at;
@@ -43,7 +43,7 @@ impl Scanner<'_> {
         let typed = self.text_since(start);
         // Where pwsh would try for a number or a keyword first, these could start a token of their own.
         let numeric = typed.trim_start_matches('.').starts_with(|first: char| first.is_ascii_digit());
-        let plain = typed.chars().all(|next| is_name_char(next) || "./\\-".contains(next));
+        let plain = typed.strip_suffix(".exe").unwrap_or(typed).chars().all(is_name_char);
         if typed.contains(['#', '<', '>']) || numeric && !plain {
             self.at = start;
             return self.unexpected();
@@ -175,7 +175,7 @@ impl Scanner<'_> {
         };
         self.at = start;
         if !is_operand {
-            return self.bare(String::new());
+            return self.bare(String::new()).inspect(|_| self.note_line_start(start));
         }
         let mut expression = Statement::default();
         self.operand(&mut expression)?;

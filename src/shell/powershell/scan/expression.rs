@@ -43,6 +43,7 @@ impl Scanner<'_> {
         let (start, mut key) = (self.at, Statement::default());
         if self.peek().is_some_and(|next| next.is_alphabetic() || next == '_') {
             let name = self.take_while(is_name_char).to_owned();
+            self.note_line_start(start);
             key.push("$v", Kind::Text(vec![Part::Plain(name)]), self.since(start));
         } else {
             self.unary(&mut key)?;
@@ -167,8 +168,8 @@ impl Scanner<'_> {
                 self.skip_lines()?;
                 self.expect("]")?;
                 out.push("[$v]", Kind::Group(vec![index]), self.since(start));
-            } else if self.rest().starts_with("<#") {
-                // pwsh looks past it for a member.
+            } else if self.rest().starts_with("<#") || self.peek() == Some('#') && !in_command {
+                // pwsh looks past the one for a member, and may take the other for a part of a word.
                 return self.unexpected();
             } else if let Some(access) = access.filter(|_| !self.rest().starts_with("..")) {
                 let after = self.rest().get(access.len()..).and_then(|rest| rest.chars().next());
@@ -188,6 +189,7 @@ impl Scanner<'_> {
         let start = self.at;
         if self.peek().is_some_and(|next| next.is_alphabetic() || next == '_') {
             let name = self.take_while(is_name_char).to_lowercase();
+            self.note_line_start(start);
             out.push("m", Kind::Name(name), self.since(start));
         } else {
             self.operand(out)?;
@@ -240,7 +242,7 @@ impl Scanner<'_> {
             Some(hex.trim_start_matches(|digit: char| digit.is_ascii_hexdigit()))
                 .filter(|rest| rest.len() < hex.len())?
         } else {
-            let whole = digits(text);
+            let whole = digits(text.strip_prefix("0b").filter(|bits| bits.starts_with(['0', '1'])).unwrap_or(text));
             let rest = whole.strip_prefix('.').filter(|rest| !rest.starts_with('.')).map_or(whole, digits);
             let exponent = rest.strip_prefix(['e', 'E']).map(|rest| rest.strip_prefix(['+', '-']).unwrap_or(rest));
             exponent.filter(|rest| digits(rest).len() < rest.len()).map_or(rest, digits)

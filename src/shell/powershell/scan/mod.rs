@@ -11,7 +11,7 @@ use crate::shell::Span;
 use crate::shell::limit::{Limit, MAX_DEPTH};
 
 /// The work that a token or a word is charged.
-const TOKEN_WORK: usize = 200;
+const TOKEN_WORK: usize = 120;
 
 pub struct Scanner<'t> {
     /// Up to the end of the string's `$(…)` that is being read, if any.
@@ -24,6 +24,8 @@ pub struct Scanner<'t> {
     budget: usize,
     /// The first string or comment that spans lines.
     pub long_text: Option<Span>,
+    /// Words that start a line, but no command.
+    pub line_starts: Vec<Span>,
 }
 
 pub enum Fault {
@@ -35,7 +37,7 @@ type Scan<T> = Result<T, Fault>;
 
 impl<'t> Scanner<'t> {
     pub fn new(text: &'t str, source: usize, depth: usize, budget: usize) -> Self {
-        Self { text, source, at: 0, depth, work: 0, budget, long_text: None }
+        Self { text, source, at: 0, depth, work: 0, budget, long_text: None, line_starts: Vec::new() }
     }
 
     /// The next top-level statement. After a fault it goes on at the next line, so that what can be read counts.
@@ -162,6 +164,13 @@ impl<'t> Scanner<'t> {
             self.skip_lines()?;
         }
         Ok(())
+    }
+
+    fn note_line_start(&mut self, start: usize) {
+        let before = self.text.get(..start).unwrap_or_default();
+        if before.trim_end_matches(is_blank).ends_with(is_newline) {
+            self.line_starts.push(self.since(start));
+        }
     }
 
     fn note_lines(&mut self, start: usize) {

@@ -23,6 +23,11 @@ impl<'t> Scanner<'t> {
     pub(super) fn bare(&mut self, known: String) -> Scan<Word> {
         let start = self.at;
         let (mut parts, mut quoted) = (if known.is_empty() { Vec::new() } else { vec![Part::Plain(known)] }, false);
+        // pwsh tries for a label first, and then takes the character after it as it stands.
+        let after_label = self.rest().strip_prefix(':').map(|rest| rest.trim_start_matches(is_name_char));
+        if after_label.is_some_and(|rest| rest.starts_with(|next| is_quote(next) || "$`".contains(next))) {
+            return self.unexpected();
+        }
         while !ends_word(self.peek()) {
             quoted |= self.peek().is_some_and(|next| is_quote(next) || next == '`');
             if self.peek().is_some_and(is_quote) {
