@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub use machine::{AGENT, GATEHOUSE, Machine};
 pub use mcp::{Mcp, host_text};
-pub use process::{Process, Ran, Start, until};
+pub use process::{Process, Ran, Start, process_figure, until};
 
 pub const SSHD_PORT: u16 = 2200;
 pub const GATEWAY_PORT: u16 = 2222;

@@ -73,13 +73,13 @@ fn both_directions_at_once_finish_with_small_socket_buffers() {
     });
 }
 
-/// russh keeps the queue of a channel that we close first, which here would be 2 MiB each time.
+/// russh keeps the queue of a channel that we close first, which here would be over 1 MiB each time.
 #[test]
 fn transfers_that_are_broken_off_leave_no_memory_behind() {
     let rig = Rig::new();
     let shared = Shared::open(&rig, "free", "db1", &[]);
     let break_off = || {
-        let _download = Unread::start(&mut shared.ssh("head -c 5M /dev/zero; echo $$ >pid; cat"), Stdio::piped());
+        let _download = Unread::start(&mut shared.ssh("head -c 3500K /dev/zero; echo $$ >pid; cat"), Stdio::piped());
         pid_in(&rig, "pid");
     };
     let resident = || process_figure(rig.gateway().id(), "status", "RssAnon:") << 10;
@@ -147,13 +147,13 @@ fn a_paused_agent_or_pooled_connection_fails_in_time_and_runs_nothing_later() {
 #[test]
 fn the_listener_outlives_running_out_of_descriptors() {
     let rig = Rig::new();
-    let limit = Some(descriptors(rig.gateway()) as u64 + 20);
+    let limit = descriptors(rig.gateway()) as u64 + 20;
     let gateway = Pid::from_raw(rig.gateway().id().try_into().unwrap());
-    prlimit(gateway, Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+    prlimit(gateway, Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(limit) }).unwrap();
     let silent = Vec::from_iter((0..40).map(|_| TcpStream::connect((rig.machine.address, GATEWAY_PORT)).unwrap()));
     rig.gateway().wait_for("could not be accepted");
     rig.run("free", "console", "hosts").ok();
     drop(silent);
-    until("descriptors to be free", || (descriptors(rig.gateway()) as u64 + 15 < limit.unwrap()).then_some(()));
+    until("descriptors to be free", || (descriptors(rig.gateway()) as u64 + 15 < limit).then_some(()));
     ROUTES.iter().for_each(|route| drop(rig.run("free", route, "true").ok()));
 }

@@ -146,12 +146,6 @@ fn another_sshd(rig: &Rig, name: &str, port: u16, settings: &str) -> Process {
     sshd
 }
 
-/// A number in one of a process's files under /proc.
-fn process_figure(pid: u32, file: &str, name: &str) -> u64 {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
-}
-
 fn descriptors(process: &Process) -> usize {
     std::fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count()
 }
