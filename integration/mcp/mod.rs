@@ -4,6 +4,7 @@ mod commands;
 mod defences;
 mod devices;
 mod handles;
+mod many;
 mod sdk;
 mod shells;
 

@@ -33,6 +33,9 @@ fn the_sdk_drives_every_tool_and_gets_each_change_approved() {
         assert_eq!(mcp.ok("check_command", touch.clone())["verdict"], "approve");
         assert!(approved(&mut mcp, "exec", touch)["exit_status"] == 0 && rig.in_home(host).exists());
 
+        let everywhere = json!({ "hosts": HOSTS, "command": format!("rm -f {host}") });
+        assert!(approved(&mut mcp, "exec_many", everywhere)["succeeded"] == 2 && !rig.in_home(host).exists());
+
         let shell = mcp.ok("shell_open", json!({ "host": host, "cwd": "/usr" }))["shell"].clone();
         mcp.ok("shell_run", json!({ "shell": shell, "command": "cd share" }));
         assert_eq!(

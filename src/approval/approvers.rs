@@ -10,6 +10,7 @@ use crate::store::grants::Grant;
 pub struct Stake<'a> {
     caller: &'a str,
     owner: &'a str,
+    /// Several, with commas between, for a set.
     host: &'a str,
     approvers: Approvers,
 }
@@ -23,8 +24,10 @@ impl<'a> From<&'a Held> for Stake<'a> {
 
 impl Stake<'_> {
     pub fn is_approver(self, person: &Person, directory: &Directory) -> bool {
-        let (answers_for_it, may) =
-            (self.owner == person.name, person.may_on(Permission::Approve, self.host, directory));
+        let (answers_for_it, may) = (
+            self.owner == person.name,
+            self.host.split(',').all(|host| person.may_on(Permission::Approve, host, directory)),
+        );
         match self.approvers {
             Approvers::Connector => may || answers_for_it,
             Approvers::Admins => may,

@@ -45,20 +45,19 @@ impl Gate {
         };
         let mut afresh = None;
         let approval = standing.get_or_try_init(|| async {
-            let approved = self.ask(call, entry, caller, &judged, &input, bound.clone()).await?;
+            let draft = draft(entry, &judged, &input)?;
+            let approved = self.ask(call, entry, caller, &judged, draft).await?;
             let now = self.judge(call, entry, hosts).await?;
             entry.approval = Some(approved.id.clone());
             if now.decision.verdict == Verdict::Deny {
                 return Err(Refusal::denied_by(&now.decision));
             }
-            let lapsed =
-                |cause| not_approved(&approved, cause).then("Nothing ran. Send the request again to ask anew.");
             if call.gone.is_cancelled() || fingerprint(&now, &input)? != bound {
-                return Err(lapsed("was approved, but what it covers has changed since"));
+                return Err(lapsed(&approved, "was approved, but what it covers has changed since"));
             }
             let redeemed = self.queue.redeem(approved.id.clone(), Timestamp::now()).await?;
             afresh = Some(now);
-            redeemed.ok_or_else(|| lapsed("was approved, but an identical request has used that, or it has lapsed"))
+            redeemed.ok_or_else(|| used_up(&approved))
         });
         let Item { id, decided_by, grant, .. } = approval.await?.clone();
         (entry.approval, entry.by, entry.grant) = (Some(id), decided_by, grant);
@@ -105,19 +104,19 @@ impl Gate {
     }
 
     /// Queues the request, or finds its twin in the queue, and waits for it to be approved.
-    async fn ask(
+    pub(super) async fn ask(
         &self,
         call: &Call,
         entry: &mut Entry,
         caller: &mut impl Conversation,
         judged: &Judged,
-        input: &Input,
-        fingerprint: String,
+        draft: Draft,
     ) -> Result<Item, Refusal> {
         let settings = &judged.case.policy.approval;
-        let request = held(entry, judged, input)?;
-        let approvers =
-            judged.directory.people().filter(|person| Stake::from(&request).is_approver(person, &judged.directory));
+        let approvers = judged
+            .directory
+            .people()
+            .filter(|person| Stake::from(&draft.request).is_approver(person, &judged.directory));
         let approvers: Vec<String> = approvers.map(|person| person.name.clone()).collect();
         if approvers.is_empty() {
             let setting = word(&settings.approvers);
@@ -125,8 +124,6 @@ impl Gate {
                 "this needs approval, and nobody can give it (approvers = \"{setting}\")"
             )));
         }
-        let evidence = evidence(&judged.decision, input.clone());
-        let draft = Draft { fingerprint, request, evidence, lifetime: settings.expires };
         let Some(item) = self.queue.submit(draft, Timestamp::now()).await? else {
             let limit =
                 format!("{} has {MAX_PENDING_PER_CALLER} requests pending, which is the limit", judged.caller.name);
@@ -167,12 +164,29 @@ pub(super) async fn input_of(call: &Call, caller: &mut impl Conversation) -> Inp
     }
 }
 
+pub(super) fn draft(entry: &Entry, judged: &Judged, input: &Input) -> Result<Draft, StoreError> {
+    Ok(Draft {
+        fingerprint: fingerprint(judged, input)?,
+        request: held(entry, judged, input)?,
+        evidence: evidence(&judged.decision, input.clone()),
+        lifetime: judged.case.policy.approval.expires,
+    })
+}
+
 /// A digest of everything that an approval binds, and of who may give it.
 fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
     let Judged { caller, place, case, decision, .. } = judged;
     let who = (&caller.identity, case.policy.approval.approvers);
     let what = (&place.host.name, &place.account, decision.tool, &case.request.action, &decision.plan.env, input);
     Ok(digest(&[&serde_json::to_vec(&(who, what))?]))
+}
+
+pub(super) fn used_up(item: &Item) -> Refusal {
+    lapsed(item, "was approved, but an identical request has used that, or it has lapsed")
+}
+
+fn lapsed(item: &Item, cause: &str) -> Refusal {
+    not_approved(item, cause).then("Nothing ran. Send the request again to ask anew.")
 }
 
 fn not_approved(item: &Item, cause: &str) -> Refusal {

@@ -6,6 +6,7 @@ mod grants;
 mod hold;
 mod judged;
 mod permit;
+mod set;
 mod watch;
 
 use std::sync::Arc;
@@ -62,14 +63,7 @@ impl Gate {
     ) -> Result<Permit, Refusal> {
         let mut entry = call.entry();
         match self.clear(&mut call, &mut entry, caller, hosts).await {
-            Ok(judged) => {
-                let record = entry.clone();
-                let seq = self.store.write(move |store| store.begin_run(record)).await?;
-                let watch = self.watch(&call, &judged).started(seq, &judged, entry.grant.is_some());
-                call.gone = call.gone.child_token();
-                let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
-                Ok(Permit::new(call, judged, run))
-            }
+            Ok(judged) => self.permit(call, entry, judged).await,
             Err(refusal) => Err(self.record_refusal(entry, refusal).await),
         }
     }
@@ -94,15 +88,7 @@ impl Gate {
         caller: &mut impl Conversation,
         hosts: &impl Hosts,
     ) -> Result<Judged, Refusal> {
-        let mut judged = self.judge(call, entry, hosts).await?;
-        if judged.decision.reading.takes_script && call.stdin() == Some(&Stdin::Unseen) {
-            judged = self.judge_with_script(call, entry, caller, hosts, judged).await?;
-        }
-        if matches!(judged.decision.verdict, Verdict::Confirm | Verdict::Approve) {
-            // Nobody should be asked about what the host would refuse anyway.
-            judged.add_ceiling(hosts).await?;
-            judged.describe(entry);
-        }
+        let judged = self.weigh(call, entry, caller, hosts).await?;
         match judged.decision.verdict {
             Verdict::Allow => Ok(judged),
             Verdict::Confirm => confirm(call, &judged, caller).await.map(|()| judged),
@@ -121,6 +107,35 @@ impl Gate {
             },
             Verdict::Deny => Err(Refusal::denied_by(&judged.decision)),
         }
+    }
+
+    /// Decides with all that there is to know: a script on the input, and the ceiling before anyone is asked.
+    async fn weigh(
+        &self,
+        call: &mut Call,
+        entry: &mut Entry,
+        caller: &mut impl Conversation,
+        hosts: &impl Hosts,
+    ) -> Result<Judged, Refusal> {
+        let mut judged = self.judge(call, entry, hosts).await?;
+        if judged.decision.reading.takes_script && call.stdin() == Some(&Stdin::Unseen) {
+            judged = self.judge_with_script(call, entry, caller, hosts, judged).await?;
+        }
+        if matches!(judged.decision.verdict, Verdict::Confirm | Verdict::Approve) {
+            // Nobody should be asked about what the host would refuse anyway.
+            judged.add_ceiling(hosts).await?;
+            judged.describe(entry);
+        }
+        Ok(judged)
+    }
+
+    async fn permit(&self, mut call: Call, entry: Entry, judged: Judged) -> Result<Permit, Refusal> {
+        let record = entry.clone();
+        let seq = self.store.write(move |store| store.begin_run(record)).await?;
+        let watch = self.watch(&call, &judged).started(seq, &judged, entry.grant.is_some());
+        call.gone = call.gone.child_token();
+        let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
+        Ok(Permit::new(call, judged, run))
     }
 
     /// Decides under the directory now in force, and notes what it learns in the entry.

@@ -5,6 +5,7 @@ use russh::Sig;
 use super::HostChannel;
 use crate::gate::Ended;
 use crate::ssh::channel::Ending;
+use crate::ssh::refusal::Refusal;
 use crate::text::visible;
 
 impl HostChannel {
@@ -32,6 +33,11 @@ impl HostChannel {
 
     /// The task above closes a halted channel, since the signal must go first.
     pub(super) fn is_halted(&self) -> bool {
-        self.ended.as_ref().is_some_and(|ended| ended.refusal().is_some())
+        self.halted_for().is_some()
+    }
+
+    /// Why the gate has ended the request, if it has.
+    pub fn halted_for(&self) -> Option<&Refusal> {
+        self.ended.as_ref()?.refusal()
     }
 }

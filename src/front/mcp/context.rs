@@ -40,7 +40,7 @@ pub(super) struct Context {
 }
 
 /// Stands for the caller at the gate: it has all of its input, and keeps what it is told for the reply.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Exchange {
     input: Bytes,
     said: Vec<String>,
@@ -103,6 +103,13 @@ impl Context {
     /// `input` is all that the request will be sent. An approver sees it, and an approval binds it.
     pub async fn admit(&self, call: Call, input: Bytes) -> Result<Permit, Reply> {
         self.admit_by(call, input, &self.gateway().targets).await
+    }
+
+    /// As `admit`, for requests that one approval covers together.
+    pub async fn admit_all(&self, calls: Vec<Call>, input: Bytes) -> Result<Vec<Result<Permit, Refusal>>, Reply> {
+        let (Gateway { gate, targets, .. }, mut exchange) = (self.gateway(), Exchange::with_input(input));
+        let admitted = Box::pin(gate.admit_all(calls, &mut exchange, targets)).await;
+        admitted.map_err(|refusal| exchange.explain(refusal))
     }
 
     /// Lets a call through that is about a host, but starts nothing on it.

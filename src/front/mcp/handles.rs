@@ -28,8 +28,8 @@ const IDLE: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub struct Handles {
-    /// By client and owner, since a name that was given up can be taken by someone else's client.
-    shelves: Mutex<HashMap<(String, String), Arc<Shelf>>>,
+    /// By identity, since a name that was given up can be taken by another client.
+    shelves: Mutex<HashMap<String, Arc<Shelf>>>,
 }
 
 /// What one client has open.
@@ -86,8 +86,7 @@ impl Handles {
             terminals: Rack::new(),
             tunnels: Rack::new(),
         };
-        let client = (caller.name.clone(), caller.owner.name.clone());
-        self.shelves.lock().entry(client).or_insert_with(|| Arc::new(empty())).clone()
+        self.shelves.lock().entry(caller.identity.clone()).or_insert_with(|| Arc::new(empty())).clone()
     }
 }
 

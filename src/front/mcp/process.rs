@@ -39,6 +39,8 @@ pub(super) struct State {
 pub(super) struct End {
     ending: Option<Ending>,
     cut: Option<Cut>,
+    /// Why the gate ended it, if it did.
+    halted: Option<Refusal>,
     /// The host closed the channel, so nothing holds the command's output open any more.
     confirmed: bool,
     at: Instant,
@@ -96,6 +98,10 @@ impl Process {
         self.wait_until(|state| state.end.is_some()).await;
     }
 
+    pub fn succeeded(&self) -> bool {
+        self.state.borrow().end.as_ref().is_some_and(|end| end.ending == Some(Ending::Status(0)))
+    }
+
     /// Whether it runs or how it ended, and how much it has written.
     pub fn status(&self) -> Reply {
         let state = self.state.borrow();
@@ -145,7 +151,13 @@ impl Started {
             let signalled = async { tokio::join!(channel.input.signal(Sig::Custom(signal.to_owned())), drained) };
             (cut, cut.is_none() || timeout(GRACE, signalled).await.is_ok())
         };
-        End { ending: channel.output.ending().cloned(), cut, confirmed, at: Instant::now() }
+        End {
+            ending: channel.output.ending().cloned(),
+            cut,
+            halted: channel.halted_for().cloned(),
+            confirmed,
+            at: Instant::now(),
+        }
     }
 
     pub async fn finish(self, end: &End, bytes_in: u64, bytes_out: u64) {
@@ -164,6 +176,9 @@ impl End {
     /// None is a command that still runs.
     pub fn describe(end: Option<&End>) -> Reply {
         let Some(end) = end else { return Reply::new("running") };
+        if let Some(refusal) = &end.halted {
+            return Reply::new("ended").with("message", refusal.lines.join("\n"));
+        }
         let reply = Reply::new(match (end.cut, &end.ending) {
             (Some(Cut::TimedOut), _) => "timed_out",
             (Some(Cut::Stopped), _) => "killed",
@@ -183,7 +198,7 @@ impl End {
 
     /// It ran to an end of its own.
     pub fn is_natural(&self) -> bool {
-        self.note().is_none()
+        self.note().is_none() && self.halted.is_none()
     }
 
     fn note(&self) -> Option<&'static str> {

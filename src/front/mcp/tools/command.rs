@@ -43,13 +43,17 @@ impl CommandCall {
         stdin: Option<String>,
     ) -> Result<CommandCall, Reply> {
         let stdin = Bytes::from(stdin.unwrap_or_default());
-        if env.iter().map(|(name, value)| name.len() + value.len() + 1).sum::<usize>() > MAX_ENV_BYTES {
+        if size_of(&env) > MAX_ENV_BYTES {
             return Err(Reply::invalid(format!("`env` may hold at most {MAX_ENV_BYTES} bytes")));
         }
         if stdin.len() > MAX_SCRIPT_BYTES {
             return Err(Reply::invalid(format!("`stdin` may be at most {MAX_SCRIPT_BYTES} bytes long")));
         }
         Ok(CommandCall { command, cwd: cwd.filter(|cwd| !cwd.is_empty()), env, stdin })
+    }
+
+    pub fn size(&self) -> usize {
+        self.command.len() + self.cwd.as_ref().map_or(0, String::len) + size_of(&self.env) + self.stdin.len()
     }
 
     /// The request for one host. The folder becomes a part of the text, so it is judged and bound with the rest.
@@ -136,6 +140,10 @@ pub(super) fn time_limit(seconds: Option<f64>, default: Duration, longest: Durat
     let limit = seconds.map_or(Some(default), |seconds| Duration::try_from_secs_f64(seconds).ok());
     let wrong = || Reply::invalid(format!("`timeout` must be over 0 and at most {} seconds", longest.as_secs()));
     limit.filter(|limit| !limit.is_zero() && *limit <= longest).ok_or_else(wrong)
+}
+
+fn size_of(env: &BTreeMap<String, String>) -> usize {
+    env.iter().map(|(name, value)| name.len() + value.len() + 1).sum()
 }
 
 /// Text that runs the command in the folder, and runs none of it if the folder cannot be entered.

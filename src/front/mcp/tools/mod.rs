@@ -6,6 +6,7 @@ mod device;
 mod exec;
 mod hosts;
 mod jobs;
+mod many;
 mod shell;
 mod shell_state;
 mod terminal;
@@ -35,6 +36,7 @@ pub(super) static TOOLS: LazyLock<Vec<Declared>> = LazyLock::new(|| {
         declare::<hosts::CheckCommand>(),
         declare::<approval::ApprovalWait>(),
         declare::<exec::Exec>(),
+        declare::<many::ExecMany>(),
         declare::<shell::ShellOpen>(),
         declare::<shell::ShellRun>(),
         declare::<shell::ShellClose>(),

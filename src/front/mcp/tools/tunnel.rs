@@ -114,6 +114,7 @@ impl Arguments for TunnelHttp {
             () = tokio::time::sleep(limit) => Err(format!("it had not ended after {limit:?}")),
             () = context.gone.cancelled() => Err("the call was given up".to_owned()),
         };
+        let ended = running.channel.halted_for().map_or(ended, |refusal| Err(refusal.to_string()));
         outcome.note = ended.clone().err();
         running.finish(outcome).await;
         match (received.head, ended) {
