@@ -18,13 +18,14 @@ use crate::policy::GuiInput;
 use crate::ssh::link::Area;
 use crate::ssh::refusal::Refusal;
 
-/// How long a window manager has to raise a window.
-const RAISE_DEADLINE: Duration = Duration::from_millis(500);
-const RAISE_POLL: Duration = Duration::from_millis(10);
+/// How long a window manager has to raise a window, or to pass on a click that it holds.
+const SETTLE_DEADLINE: Duration = Duration::from_secs(2);
+const SETTLE_POLL: Duration = Duration::from_millis(10);
 
 impl Screen {
     pub fn act(&self, window: Option<Window>, input: &GuiInput) -> Result<(), Refusal> {
         window.map(|window| self.bring_forward(window)).transpose()?;
+        self.settle(|stack| self.applications.are_all() || self.check_not_captured(stack).is_ok())?;
         let chords: Vec<Chord> = match input {
             &GuiInput::Press { x, y, button, times } => return self.frozen(|| self.press(x, y, button, times)),
             GuiInput::Type(text) => text.replace("\r\n", "\n").chars().map(Chord::of_character).collect(),
@@ -41,12 +42,14 @@ impl Screen {
             self.display.configure_window(window, &ConfigureWindowAux::new().stack_mode(StackMode::ABOVE))?.check()?;
             Ok(self.display.set_input_focus(InputFocus::PARENT, window, CURRENT_TIME)?.check()?)
         })?;
+        self.settle(|stack| stack.iter().rfind(|top| !top.is_popup).is_some_and(|top| top.client == window))
+    }
+
+    /// Waits a while for the condition. What depends on it checks again.
+    fn settle(&self, is_settled: impl Fn(&[Top]) -> bool) -> Result<(), Refusal> {
         let began = Instant::now();
-        let is_on_top = || {
-            self.frozen(|| Ok(self.stack()?.iter().rfind(|top| !top.is_popup).is_some_and(|top| top.client == window)))
-        };
-        while !is_on_top()? && began.elapsed() < RAISE_DEADLINE {
-            std::thread::sleep(RAISE_POLL);
+        while !self.frozen(|| Ok(is_settled(&self.stack()?)))? && began.elapsed() < SETTLE_DEADLINE {
+            std::thread::sleep(SETTLE_POLL);
         }
         Ok(())
     }
