@@ -13,6 +13,7 @@ mod approvals;
 mod bash_differential;
 mod check;
 mod commands;
+mod files;
 mod first_run;
 mod mcp;
 mod operator;

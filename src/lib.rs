@@ -16,6 +16,7 @@ pub mod gate;
 pub mod judge;
 pub mod log;
 pub mod policy;
+pub mod sftp;
 pub mod shell;
 pub mod ssh;
 #[cfg(feature = "gateway")]

@@ -86,6 +86,10 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.stdout.is_finished() && self.stderr.is_finished()
+    }
+
     pub fn send(&mut self, input: &str) {
         self.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
     }
@@ -104,7 +108,7 @@ impl Process {
     #[track_caller]
     pub fn wait_for_nth(&self, text: &str, times: usize) -> String {
         until(&format!("{text:?} from {}", self.name), || {
-            let ended = self.stdout.is_finished() && self.stderr.is_finished();
+            let ended = self.has_ended();
             let output = self.output();
             let found = output.match_indices(text).nth(times - 1).map(|(at, _)| &output[at + text.len()..]);
             assert!(found.is_some() || !ended, "{} ended without writing {text:?}:\n{output}", self.name);
@@ -124,7 +128,7 @@ impl Process {
     pub fn finish(mut self) -> Ran {
         self.stdin = None;
         let status = until(&format!("the end of {}", self.name), || self.child.try_wait().unwrap());
-        until("the end of its output", || (self.stdout.is_finished() && self.stderr.is_finished()).then_some(()));
+        until("the end of its output", || self.has_ended().then_some(()));
         let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
         let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
         Ran { status, bytes: std::mem::take(&mut self.stdout.bytes.lock().unwrap()), stdout, stderr }

@@ -206,6 +206,7 @@ impl Served {
             Order::Run(job) => {
                 let cleared = self.machine.clear(*job).await?;
                 // A long request must not keep the link's events open after the link has ended.
+                let machine = self.machine.clone();
                 drop(self);
                 if session.output.gone().is_cancelled() {
                     return Ok(None);
@@ -216,6 +217,8 @@ impl Served {
                         tunnel::listen(&cleared, port, session, connection).await.map(|()| None)
                     }
                     Action::Device(ref asked) => device::serve(asked.clone(), cleared, session).await,
+                    #[cfg(target_os = "linux")]
+                    Action::Sftp => Ok(super::sftp::serve(&machine, cleared, session).await),
                     _ => command::run(cleared, session).await,
                 };
             }

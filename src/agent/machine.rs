@@ -9,9 +9,9 @@ use russh::server::Config;
 
 use super::account::Account;
 use super::folder::Folder;
-use super::sandbox;
+use super::{disk, sandbox};
 use crate::judge;
-use crate::policy::{Case, Ceiling, HostFacts, Plan, Verdict};
+use crate::policy::{self, Case, Ceiling, HostFacts, Plan, Verdict};
 use crate::ssh::link::Job;
 use crate::ssh::refusal::Refusal;
 use crate::ssh::session::Terminal;
@@ -62,8 +62,14 @@ impl Machine {
         facts.own_folders.extend(also_here.cloned());
         facts.own_folders.sort();
         facts.own_folders.dedup();
-        let case = Case { ceiling: Some(ceiling), facts, ..claimed };
-        let decision = judge::decide(case.clone()).await;
+        let mut case = Case { ceiling: Some(ceiling), facts, ..claimed };
+        let mut decision = judge::decide(case.clone()).await;
+        let paths = policy::paths_to_resolve(&case, decision.plan.transfer.as_ref());
+        if !paths.is_empty() {
+            let unknown = |cause| Refusal::unavailable(format!("the agent cannot tell where the paths lead: {cause}"));
+            case.facts = disk::learn(&account, case.facts, paths).await.map_err(unknown)?;
+            decision = judge::decide(case.clone()).await;
+        }
         if decision.verdict > cleared.min(Verdict::Approve) {
             return Err(Refusal::denied_by(&decision));
         }

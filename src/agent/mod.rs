@@ -5,6 +5,7 @@ mod child;
 pub mod cli;
 mod command;
 mod device;
+mod disk;
 mod folder;
 mod link;
 mod machine;
@@ -12,6 +13,8 @@ pub mod process;
 mod ready;
 pub mod sandbox;
 mod screen;
+#[cfg(target_os = "linux")]
+mod sftp;
 mod streams;
 mod sys;
 mod tunnel;

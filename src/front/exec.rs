@@ -1,10 +1,10 @@
 //! A session on a host: a command, a script, a terminal or SFTP.
 
-use super::Line;
 use super::options::Options;
 use super::prompt::Dialogue;
 use super::recording::Recording;
 use super::relay::{Caller, Kind, relay};
+use super::{Line, files};
 use crate::gate::Call;
 use crate::policy::{Action, Stdin};
 use crate::ssh::channel::Ending;
@@ -31,7 +31,10 @@ async fn run(line: &Line, session: &mut Session) -> Result<Ending, Refusal> {
     };
     let Session { input, output, controls, terminal, .. } = session;
     let mut dialogue = Dialogue { input, output, terminal: terminal.is_some() };
-    let permit = Box::pin(gate.admit(call, &mut dialogue, targets)).await?;
+    let permit = Box::pin(gate.admit(call.clone(), &mut dialogue, targets)).await?;
+    if files::is_inspected(permit.order()) {
+        return Box::pin(files::serve(&line.gateway, &call, permit, input, output)).await;
+    }
 
     let (permit, recording) = match terminal {
         Some(terminal) => {
@@ -43,10 +46,7 @@ async fn run(line: &Line, session: &mut Session) -> Result<Ending, Refusal> {
     let mut running = targets.start(permit).await?;
     let kind = Kind::Session { controls, sealed_input: running.sealed_input.take(), recording: recording.as_ref() };
     let outcome = relay(Caller { input, output }, &mut running.channel, kind).await;
-    let ending = outcome.ending.clone().ok_or_else(|| {
-        let (host, cause) = (&line.destination.host, outcome.note.as_deref().unwrap_or_default());
-        Refusal::unavailable(format!("{host} gave no exit status: {cause}"))
-    });
+    let ending = outcome.ending_on(&line.destination.host);
     running.finish(outcome).await;
     ending
 }
@@ -66,6 +66,7 @@ fn call_for(line: &Line, session: &mut Session) -> Result<Call, Refusal> {
         Start::Exec(_) => Action::Exec { command: command.to_owned(), stdin },
         Start::Shell if terminal.is_some() => Action::Terminal,
         Start::Shell => Action::Script { stdin },
+        Start::Subsystem(name) if name == "sftp" => Action::Sftp,
         Start::Subsystem(name) => return Err(Refusal::denied(format!("the subsystem `{name}` is not served"))),
     };
     // As a variable, the terminal's type is checked and bound like any other.

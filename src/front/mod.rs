@@ -2,6 +2,7 @@
 
 pub mod console;
 mod exec;
+mod files;
 mod identity;
 mod jump;
 mod mcp;

@@ -5,11 +5,14 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use crate::gate::Conversation;
+use crate::policy;
+use crate::shell::MAX_COMMAND_BYTES;
 use crate::ssh::channel::{Arrived, Patience, Reader};
 use crate::ssh::session::Output;
 
 /// Enough for a public key.
 const MAX_ANSWER_BYTES: usize = 4096;
+const ARGUMENTS_DEADLINE: Duration = Duration::from_secs(15);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(super) struct Dialogue<'a> {
@@ -61,6 +64,17 @@ impl Conversation for Dialogue<'_> {
 
     async fn input(&mut self, patience: Patience) -> Arrived {
         self.input.look_ahead(patience).await
+    }
+
+    async fn rsync_arguments(&mut self) -> Option<Vec<String>> {
+        let read = async {
+            let mut bytes = Vec::new();
+            while !bytes.ends_with(&[0, 0]) && bytes.len() < MAX_COMMAND_BYTES {
+                bytes.push(self.input.read_u8().await.ok()?);
+            }
+            policy::rsync_arguments(&bytes).map(|(arguments, _)| arguments)
+        };
+        tokio::time::timeout(ARGUMENTS_DEADLINE, read).await.ok().flatten()
     }
 
     async fn ask(&mut self, lines: &[String], question: &str) -> bool {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::judged::subject_of;
 use super::watch::paused;
 use crate::directory::{Caller, Credential, Directory, Host};
-use crate::policy::{Action, Ceiling, HostFacts, Request, Stdin, Tool};
+use crate::policy::{Action, Case, Ceiling, HostFacts, Request, Stdin, Tool};
 use crate::shell::Dialect;
 use crate::ssh::channel::{Arrived, Patience};
 use crate::ssh::refusal::Refusal;
@@ -21,6 +21,7 @@ use crate::store::approvals::Item;
 use crate::store::audit::Entry;
 
 /// One request, as its caller made it.
+#[derive(Clone)]
 pub struct Call {
     pub origin: Arc<Origin>,
     pub destination: Destination,
@@ -32,6 +33,8 @@ pub struct Call {
     pub confirmed: bool,
     /// For the approver.
     pub reason: Option<String>,
+    /// What an approval would cover beyond the action itself. It is shown to the approver, and bound.
+    pub covers: Option<String>,
     /// How long to wait for an approval, if not until it expires.
     pub wait: Option<Duration>,
     /// Cancelled when the caller leaves.
@@ -74,6 +77,11 @@ pub trait Conversation: Send {
         async { Arrived::default() }
     }
 
+    /// Takes off the input the arguments that `rsync -s` sends first. None if they do not come.
+    fn rsync_arguments(&mut self) -> impl Future<Output = Option<Vec<String>>> + Send {
+        async { None }
+    }
+
     /// Puts a yes-or-no question to a person at a terminal.
     fn ask(&mut self, _lines: &[String], _question: &str) -> impl Future<Output = bool> + Send {
         async { false }
@@ -83,6 +91,14 @@ pub trait Conversation: Send {
 /// What a decision needs from a host.
 pub trait Hosts: Sync {
     fn facts(&self, place: &Place) -> impl Future<Output = Result<HostFacts, Refusal>> + Send;
+
+    /// The case's facts, with where each of `paths` leads.
+    fn locate(
+        &self,
+        place: &Place,
+        case: &Case,
+        paths: Vec<String>,
+    ) -> impl Future<Output = Result<HostFacts, Refusal>> + Send;
 
     /// An agent's ceiling as it is now.
     fn ceiling(&self, place: &Place) -> impl Future<Output = Result<Option<Arc<Ceiling>>, Refusal>> + Send;
@@ -100,6 +116,7 @@ impl Call {
             terminal: None,
             confirmed: false,
             reason: None,
+            covers: None,
             wait: None,
             gone,
         }

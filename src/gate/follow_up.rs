@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Call, Destination, Gate, Hosts, Order, Origin, Place};
-use crate::policy::{self, Ceiling, HostFacts, Request, Tool, Verdict};
+use crate::policy::{self, Case, Ceiling, HostFacts, Request, Tool, Verdict};
 use crate::ssh::refusal::{Refusal, reasons};
 use crate::store::audit::{Entry, Event};
 
@@ -74,6 +74,10 @@ impl From<&Order> for Opened {
 impl Hosts for Opened {
     async fn facts(&self, _: &Place) -> Result<HostFacts, Refusal> {
         Ok(self.facts.clone())
+    }
+
+    async fn locate(&self, _: &Place, case: &Case, _: Vec<String>) -> Result<HostFacts, Refusal> {
+        Ok(case.facts.clone())
     }
 
     async fn ceiling(&self, _: &Place) -> Result<Option<Arc<Ceiling>>, Refusal> {

@@ -42,7 +42,7 @@ pub(super) fn held(entry: &Entry, judged: &Judged, input: &Input) -> Result<Held
     let is_unseen = *input == Input::Unseen;
     let exact = Exact {
         summary: String::new(),
-        request: digest_of(&(&case.request.action, &decision.tool, &decision.plan.env))?,
+        request: digest_of(&(&case.request.action, &decision.tool, &decision.plan.env, &judged.covers))?,
         input: (!is_unseen).then(|| digest_of(input)).transpose()?,
     };
     let leeway = decision.leeway();

@@ -12,7 +12,7 @@ use super::judged::Judged;
 use super::{Call, Conversation, Gate, Hosts};
 use crate::approval::view::{evidence, time_left};
 use crate::approval::{Draft, MAX_PENDING_PER_CALLER, Stake};
-use crate::policy::{Action, Stdin, Verdict};
+use crate::policy::{Action, FileOperation, Stdin, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status};
@@ -151,7 +151,9 @@ pub(super) async fn input_of(call: &Call, caller: &mut impl Conversation) -> Inp
     match (call.stdin(), &call.action) {
         (Some(Stdin::Unseen), _) => {}
         (Some(Stdin::Script(script)), _) => return Input::Text(script.clone()),
-        (Some(_), _) | (None, Action::Terminal) => return Input::Unseen,
+        (Some(_), _) | (None, Action::Terminal | Action::File { operation: FileOperation::Write, .. }) => {
+            return Input::Unseen;
+        }
         (None, Action::Use { .. }) => {}
         (None, _) => return Input::None,
     }
@@ -178,7 +180,7 @@ fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
     let Judged { caller, place, case, decision, .. } = judged;
     let who = (&caller.identity, case.policy.approval.approvers);
     let what = (&place.host.name, &place.account, decision.tool, &case.request.action, &decision.plan.env, input);
-    Ok(digest(&[&serde_json::to_vec(&(who, what))?]))
+    Ok(digest(&[&serde_json::to_vec(&(who, what, &judged.covers, &case.facts.resolved))?]))
 }
 
 pub(super) fn used_up(item: &Item) -> Refusal {

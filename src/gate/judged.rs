@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Hosts, Place};
 use crate::directory::{Caller, Directory};
 use crate::judge;
-use crate::policy::{Action, Case, Decision, Stdin, Verdict};
+use crate::policy::{self, Action, Case, Decision, Layer, Stdin, Verdict};
 use crate::shell::MAX_COMMAND_BYTES;
 use crate::ssh::address::Address;
 use crate::ssh::refusal::{Refusal, reasons};
@@ -17,6 +17,7 @@ pub(super) struct Judged {
     pub place: Place,
     pub case: Case,
     pub decision: Decision,
+    pub covers: Option<String>,
 }
 
 impl Judged {
@@ -31,6 +32,19 @@ impl Judged {
         Ok(())
     }
 
+    /// Decides a transfer again, on where its paths really lead.
+    pub async fn follow_links(&mut self, hosts: &impl Hosts) -> Result<(), Refusal> {
+        let Decision { plan, reasons, .. } = &self.decision;
+        let is_barred =
+            reasons.iter().any(|it| it.verdict == Verdict::Deny && matches!(it.layer, Layer::Role | Layer::Connection));
+        if let Some(transfer) = plan.transfer.as_ref().filter(|transfer| !transfer.needs_arguments && !is_barred) {
+            let paths = policy::paths_to_resolve(&self.case, Some(transfer));
+            self.case.facts = hosts.locate(&self.place, &self.case, paths).await?;
+            self.decision = judge::decide(self.case.clone()).await;
+        }
+        Ok(())
+    }
+
     pub fn describe(&self, entry: &mut Entry) {
         let Judged { place, case, decision, .. } = self;
         entry.account = Some(place.account.clone());
@@ -40,6 +54,7 @@ impl Judged {
             Verdict::Allow => (None, Vec::new()),
             verdict => (decision.reasons.first().map(|reason| reason.layer), reasons(decision, verdict)),
         };
+        entry.reasons.extend(self.covers.clone());
         entry.env = decision.plan.env.clone();
         entry.dialect = Some(case.facts.dialect);
         entry.home = Some(case.facts.home.clone());
@@ -67,6 +82,7 @@ pub fn subject_of(action: &Action) -> Entry {
         Action::Exec { stdin: Stdin::Script(script), .. } | Action::Script { stdin: Stdin::Script(script) } => {
             entry.script = Some(script.clone());
         }
+        Action::Exec { stdin: Stdin::Arguments(arguments), .. } => entry.target = Some(shell_words::join(arguments)),
         Action::Exec { stdin: Stdin::Terminal, .. } | Action::Terminal => entry.terminal = true,
         _ => {}
     }

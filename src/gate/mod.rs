@@ -1,10 +1,12 @@
 //! The one path that every request takes: identify, decide, confirm or hold, record. Its only product is a `Permit`.
 
 mod call;
+mod files;
 mod follow_up;
 mod grants;
 mod hold;
 mod judged;
+mod ledger;
 mod permit;
 mod set;
 mod watch;
@@ -13,8 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use call::{Call, Conversation, Destination, Hosts, Origin, Place};
+pub use files::{Extent, FileSession, Refused};
 pub use follow_up::Opened;
 pub use judged::subject_of;
+pub use ledger::Tally;
 pub use permit::{Order, Outcome, Permit, Run};
 pub use watch::Ended;
 
@@ -121,6 +125,12 @@ impl Gate {
         if judged.decision.reading.takes_script && call.stdin() == Some(&Stdin::Unseen) {
             judged = self.judge_with_script(call, entry, caller, hosts, judged).await?;
         }
+        if judged.decision.plan.transfer.as_ref().is_some_and(|transfer| transfer.needs_arguments)
+            && let Some(arguments) = caller.rsync_arguments().await
+        {
+            call.set_stdin(Stdin::Arguments(arguments));
+            judged = self.judge(call, entry, hosts).await?;
+        }
         if matches!(judged.decision.verdict, Verdict::Confirm | Verdict::Approve) {
             // Nobody should be asked about what the host would refuse anyway.
             judged.add_ceiling(hosts).await?;
@@ -157,7 +167,12 @@ impl Gate {
             request: call.request(&place),
             facts,
         };
-        let judged = Judged { decision: judge::decide(case.clone()).await, directory, caller, place, case };
+        let (decision, covers) = (judge::decide(case.clone()).await, call.covers.clone());
+        let mut judged = Judged { decision, directory, caller, place, case, covers };
+        let asked = match asked {
+            Ok(_) => Box::pin(judged.follow_links(hosts)).await,
+            Err(unavailable) => Err(unavailable),
+        };
         judged.describe(entry);
         match asked {
             // An agent tells nothing about an account that its ceiling does not allow.

@@ -74,6 +74,14 @@ pub struct Outcome {
     pub note: Option<String>,
 }
 
+impl Outcome {
+    /// What to end the caller's session with.
+    pub fn ending_on(&self, host: &str) -> Result<Ending, Refusal> {
+        let cause = self.note.as_deref().unwrap_or("the connection was lost");
+        self.ending.clone().ok_or_else(|| Refusal::unavailable(format!("{host} gave no exit status: {cause}")))
+    }
+}
+
 impl Run {
     /// `halt` is cancelled if the gate ends the request.
     pub(super) fn new(store: Store, entry: Entry, watch: Watch, halt: CancellationToken) -> Run {
@@ -114,6 +122,11 @@ impl Run {
         let (status, note) = (Some(refusal.status as u32), refusal.lines.first().cloned());
         self.record(event, |entry| Entry { verdict, status, note, ..entry }).await;
         refusal
+    }
+
+    /// The request was a step of a transfer, whose own records tell how it ended.
+    pub(super) fn leave_to_transfer(mut self) {
+        self.entry = None;
     }
 
     /// The write is under way when this returns.

@@ -47,7 +47,13 @@ pub struct Bounds<'a> {
 impl Terrain {
     pub fn new(facts: &HostFacts) -> Self {
         let homes = [Some(&facts.home), facts.resolved.get(&facts.home).filter(|real| **real != facts.home)];
-        let links = facts.resolved.iter().filter(|(path, real)| path != real);
+        // A link at the home folder is known through `homes`, and makes no link of each path beneath it.
+        let real_home = facts.resolved.get(&facts.home).unwrap_or(&facts.home);
+        let moved_with_home = |path: &String, real: &String| {
+            path.strip_prefix(&facts.home)
+                .is_some_and(|rest| !rest.is_empty() && real.strip_prefix(real_home) == Some(rest))
+        };
+        let links = facts.resolved.iter().filter(|(path, real)| path != real && !moved_with_home(path, real));
         Self {
             homes: homes.into_iter().flatten().map(|home| PathPattern::exactly(home, facts.dialect).parts).collect(),
             own_folders: facts.own_folders.iter().map(|folder| PathPattern::exactly(folder, facts.dialect)).collect(),

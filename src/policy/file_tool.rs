@@ -33,6 +33,11 @@ impl Files {
         )
     }
 
+    /// Whether the policy keeps a file tool from any path.
+    pub fn is_restricted(&self) -> bool {
+        Limits::of_policy(&self.case, &self.terrain).bounds.restricts()
+    }
+
     /// What `decide` says about this operation, on an absolute path whose links are resolved.
     pub fn decide(&self, operation: FileOperation, path: &str) -> Decision {
         super::decide::decide_action(&self.case, &self.terrain, &Action::File { operation, path: path.to_owned() })

@@ -36,6 +36,8 @@ pub enum Event {
     Granted,
     Rejected,
     TimedOut,
+    /// A transfer has read, written or deleted one file.
+    File,
     /// An allowed request has ended.
     Finished,
     /// The host could not be reached, or could not start the request.
@@ -124,6 +126,9 @@ pub struct Entry {
     pub bytes_in: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_out: Option<u64>,
+    /// The bytes of one file that were read or written, or that it had when it was deleted or renamed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }

@@ -5,7 +5,9 @@ mod command_line;
 mod dial;
 mod halt;
 mod pool;
+mod sftp;
 mod sshd;
+mod survey;
 mod upstream;
 
 use std::sync::Arc;
@@ -15,11 +17,13 @@ use bytes::Bytes;
 use russh::{Channel, ChannelWriteHalf, client};
 
 pub use dial::fetch_host_key;
+pub use sftp::{Answered, Exchange};
+pub use survey::Survey;
 pub use upstream::Incoming;
 
 use crate::directory::{Current, Directory, Host};
 use crate::gate::{Ended, Hosts, Order, Outcome, Permit, Place, Run};
-use crate::policy::{Action, Ceiling, HostFacts, Stdin};
+use crate::policy::{Action, Case, Ceiling, HostFacts, Stdin};
 use crate::ssh::channel::Reader;
 use crate::ssh::refusal::Refusal;
 use crate::ssh::socket::Socket;
@@ -149,6 +153,10 @@ impl Hosts for Targets {
             Some(_) => in_time(place, sshd::facts(&self.pools, place)).await,
             None => in_time(place, self.agents.facts(place)).await,
         }
+    }
+
+    async fn locate(&self, place: &Place, case: &Case, paths: Vec<String>) -> Result<HostFacts, Refusal> {
+        self.learn(place, case, paths).await
     }
 
     async fn ceiling(&self, place: &Place) -> Result<Option<Arc<Ceiling>>, Refusal> {
