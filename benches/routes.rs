@@ -58,11 +58,51 @@ const MEASURES: &[Measure] = &[
         rounds: 5,
         work: |rig, route| run(rig.ssh("free", route, "head -c 512M /dev/zero")),
     },
+    Measure {
+        name: "sftp-put",
+        what: "`sftp put` of 1 GiB",
+        rounds: 3,
+        work: |rig, route| sftp(rig, route, "put {files}/large /dev/null"),
+    },
+    Measure {
+        name: "sftp-get",
+        what: "`sftp get` of 1 GiB",
+        rounds: 3,
+        work: |rig, route| sftp(rig, route, "get {files}/large /dev/null"),
+    },
+    Measure {
+        name: "sftp-put-small",
+        what: "`sftp put -r` of 10,000 files of 1 KiB",
+        rounds: 3,
+        work: |rig, route| sftp(rig, route, "put -r {files}/small copy"),
+    },
+    Measure {
+        name: "sftp-get-small",
+        what: "`sftp get -r` of 10,000 files of 1 KiB",
+        rounds: 3,
+        work: |rig, route| sftp(rig, route, "get -r {files}/small copy"),
+    },
 ];
+
+/// Needs no approval, and has every path checked against the usual secrets.
+const COPIER: &str = r#"
+[clients.copier]
+owner = "alice"
+keys = ["{key:copier}"]
+policy = "copying"
+
+[policies.copying]
+level = "full"
+"#;
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let rig = Rig::with(Setup { sshd: "MaxStartups 100", ..Setup::default() });
+    let rig = Rig::with(Setup {
+        sshd: "MaxStartups 100",
+        config: COPIER,
+        ceiling: &rig::OPEN_CEILING.replace("hide_secrets = false", ""),
+        ..Setup::default()
+    });
     rig.write("ssh_config", &format!("{PROXY_JUMP}{}", rig.machine.read("ssh_config")));
     for measure in MEASURES.iter().filter(|measure| wanted.is_empty() || wanted.iter().any(|name| name == measure.name))
     {
@@ -93,6 +133,21 @@ fn parallel(rig: &Rig, route: &str) {
             threads.spawn(|| (0..10).for_each(|_| run(rig.ssh("claude", route, "true"))));
         }
     });
+}
+
+/// The files are made in the round that warms up.
+fn sftp(rig: &Rig, route: &str, line: &str) {
+    let files = rig.path("files");
+    if !files.exists() {
+        for number in 0..10_000 {
+            rig.machine.write(&format!("files/small/{number}"), &"x".repeat(1024));
+        }
+        std::fs::File::create(files.join("large")).unwrap().set_len(1 << 30).unwrap();
+    }
+    let batch = rig.machine.write("batch", &line.replace("{files}", files.to_str().unwrap()));
+    let mut sftp = rig.client("sftp", "copier");
+    sftp.arg("-qb").arg(batch).arg(route).current_dir(rig.path(""));
+    run(sftp);
 }
 
 /// Waits in the kernel, since the rig's polling would blur the time.

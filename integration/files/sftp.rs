@@ -61,7 +61,6 @@ fn no_operation_gets_round_the_paths() {
             "get work/app/to-vault/key",
             "get work/app/to-config",
             "get work/app/.env",
-            "get dotfiles/ssh/id",
             "get to-outside",
             "cd work/vault",
             "df work/vault",
@@ -90,6 +89,7 @@ fn no_operation_gets_round_the_paths() {
         ] {
             assert_denied(batch(&rig, "worker", host, line).finish(), &format!("{host}: {line}"));
         }
+        assert!(batch(&rig, "worker", host, "get dotfiles/ssh/id").finish().stderr.contains("not found"));
         let listed = batch(&rig, "worker", host, "@ls -1a work\n@ls -1a work/app\n@ls -1a .kube").finish().ok();
         let names: Vec<_> = listed.lines().map(|line| line.rsplit('/').next().unwrap()).collect();
         let names: Vec<_> = names.into_iter().filter(|name| !matches!(*name, "." | "..")).collect();

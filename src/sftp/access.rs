@@ -36,7 +36,7 @@ impl Request {
                 (false, _) => used(path, true, &[Write]),
             }],
             Self::Stat { path, follow } => {
-                let follow = *follow || path.ends_with(b"/");
+                let follow = *follow || matches!(&*super::split(path).1, b"" | b"." | b"..");
                 vec![used(path, follow, &[])]
             }
             Self::RealPath { path } | Self::StatVfs { path } => vec![used(path, true, &[])],

@@ -37,6 +37,9 @@ pub async fn locate(host: &impl Links, path: &Bytes, follow: bool) -> Result<Loc
         return Err(Status::new(Code::BadMessage, format!("a path has no NUL and at most {MAX_PATH_BYTES} bytes")));
     }
     let shortcut = match split(path) {
+        (_, name) if !follow && matches!(&*name, b"." | b"..") => {
+            return Err(Status::new(Code::BadMessage, "`.` and `..` cannot be made, renamed or removed"));
+        }
         (_, name) if matches!(&*name, b"" | b"." | b"..") => None,
         (folder, name) => host.shortcut(folder, path).await.map(|(folder, status)| (child(&folder, &name), status)),
     };

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use russh::{ChannelWriteHalf, client};
 use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::HostChannel;
 use crate::sftp::{self, Attributes, Code, Links, Malformed, Packet, Reply, Request, Status};
@@ -19,6 +20,7 @@ pub struct Exchange<T> {
     /// Held while a packet is written, which takes more than one step.
     input: tokio::sync::Mutex<Arc<ChannelWriteHalf<client::Msg>>>,
     room: Semaphore,
+    abandoned: CancellationToken,
     state: Mutex<State<T>>,
 }
 
@@ -44,7 +46,12 @@ pub struct Answered<T> {
 impl<T: Send> Exchange<T> {
     pub fn new(channel: &HostChannel) -> Self {
         let state = Mutex::new(State { last_id: 0, waiting: HashMap::new() });
-        Self { input: channel.input.clone().into(), room: Semaphore::new(MAX_IN_FLIGHT), state }
+        Self {
+            input: channel.input.clone().into(),
+            room: Semaphore::new(MAX_IN_FLIGHT),
+            abandoned: CancellationToken::new(),
+            state,
+        }
     }
 
     /// Starts the session. Gives the host's extensions, and the folder that relative paths start from.
@@ -96,6 +103,7 @@ impl<T: Send> Exchange<T> {
 
     /// Fails every question, present and future.
     pub fn abandon(&self) {
+        self.abandoned.cancel();
         self.room.close();
         self.state.lock().waiting.clear();
     }
@@ -108,9 +116,6 @@ impl<T: Send> Exchange<T> {
     async fn enlist(&self, waiter: Waiter<T>) -> Result<u32, Status> {
         self.room.acquire().await.map_err(|_| lost())?.forget();
         let mut state = self.state.lock();
-        if self.room.is_closed() {
-            return Err(lost());
-        }
         let id = state.last_id.checked_add(1).unwrap_or(2);
         state.last_id = id;
         state.waiting.insert(id, waiter);
@@ -118,7 +123,9 @@ impl<T: Send> Exchange<T> {
     }
 
     async fn send(&self, packets: Bytes) -> Result<(), Status> {
-        self.input.lock().await.data_bytes(packets).await.map_err(|_| lost())
+        // A server that never started gives no window.
+        let sent = self.abandoned.run_until_cancelled(async { self.input.lock().await.data_bytes(packets).await });
+        sent.await.and_then(Result::ok).ok_or_else(lost)
     }
 }
 
@@ -150,5 +157,5 @@ fn status_in(reply: Reply) -> Result<Option<Attributes>, Status> {
 }
 
 fn lost() -> Status {
-    Status::new(Code::Failure, "the host's SFTP server has ended")
+    Status::new(Code::Failure, "the host's SFTP server has ended, or never started")
 }
