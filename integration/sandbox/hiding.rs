@@ -2,6 +2,7 @@
 
 use gatehouse::agent::process;
 use gatehouse::policy::Confinement;
+use tokio::io::AsyncReadExt;
 
 use super::{Host, is_root};
 
@@ -89,9 +90,19 @@ in_every_mode! {
 
     async fn a_key_cannot_be_planted_in_a_missing_or_linked_ssh_folder(host) {
         let confinement = Confinement { hidden: host.paths(&[".ssh"]), ..Confinement::default() };
+        const GONE: &str = "timeout 20 sh -c 'while [ -e .ssh ]; do sleep 0.01; done'";
         let plant = "rm -f .ssh; rmdir .ssh; mkdir -p .ssh; echo key >> .ssh/authorized_keys";
         host.fails(&confinement, plant).await;
-        host.make("[ -O .ssh ]; rmdir .ssh; mkdir -p dotfiles/ssh; ln -s dotfiles/ssh .ssh").await;
+        host.make(GONE).await;
+        // A process that outlives its command, while other commands come and go.
+        let mut late = host.start(&confinement, &format!("exec 3<&0; setsid bash -c 'read <&3; {plant}' &")).await;
+        late.exit.wait().await;
+        host.works(&confinement, "true").await;
+        drop(late.stdin);
+        late.stdout.read_to_end(&mut Vec::new()).await.unwrap();
+        host.make(GONE).await;
+
+        host.make("mkdir -p dotfiles/ssh; ln -s dotfiles/ssh .ssh").await;
         host.fails(&confinement, plant).await;
         host.fails(&confinement, "echo key > dotfiles/ssh/authorized_keys").await;
         host.make("[ -L .ssh ]; [ ! -e .ssh/authorized_keys ]").await;

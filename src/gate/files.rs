@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
-use super::{Call, Conversation, Gate, Hosts, Permit};
+use super::{Call, Conversation, Gate, Hosts, Outcome, Permit};
 use crate::policy::{self, Action, Case, FileOperation, Files, Tool, Verdict};
 use crate::sftp::{self, Code, Links, Located, Objection, Status};
 use crate::ssh::refusal::{Refusal, reasons};
@@ -20,6 +20,8 @@ pub struct FileSession<'a> {
     ledger: Arc<Ledger>,
     /// What has been approved in this session.
     approved: Vec<(Tool, Extent)>,
+    /// The last folder that a grant let through. It may end at any time, so it is asked about again.
+    granted: Option<(Tool, Extent)>,
     /// Clients ask about one path several times over, which needs one record and one message.
     last_denied: Option<String>,
 }
@@ -58,6 +60,7 @@ impl<'a> FileSession<'a> {
             case,
             ledger,
             approved: Vec::new(),
+            granted: None,
             last_denied: None,
         }
     }
@@ -112,7 +115,8 @@ impl<'a> FileSession<'a> {
         let Objection { operation, path: shown, .. } = objection;
         let tool = operation.tool();
         let may_ask = |folder| self.files.decide(operation, &sftp::policy_path(folder)).verdict != Verdict::Deny;
-        let (shown, covers, extent) = match extent {
+        let earlier = self.granted.take_if(|(granted, extent)| *granted == tool && extent.covers(path));
+        let (shown, covers, extent) = match earlier.map_or(extent, |(_, extent)| extent) {
             Extent::Tree(folder) if may_ask(&folder) => {
                 let shown = sftp::policy_path(&folder).into_owned();
                 let covers = format!("it covers every `{tool}` of this transfer at or beneath {shown}");
@@ -122,11 +126,15 @@ impl<'a> FileSession<'a> {
             Extent::Once(what) => (shown, Some(what.clone()), Extent::Once(what)),
         };
         let call = Call { action: Action::File { operation, path: shown }, covers, ..self.call.clone() };
-        match Box::pin(self.gate.admit(call, caller, hosts)).await {
-            Ok(permit) => permit.into_run().leave_to_transfer(),
-            Err(refusal) => return Err(Refused { refusal, code: Code::PermissionDenied, repeated: false }),
+        let admitted = Box::pin(self.gate.admit(call, caller, hosts)).await;
+        let permit = admitted.map_err(|refusal| Refused { refusal, code: Code::PermissionDenied, repeated: false })?;
+        match extent {
+            Extent::Tree(_) if permit.is_by_grant() => self.granted = Some((tool, extent)),
+            Extent::Tree(_) | Extent::Path(_) if !permit.is_by_grant() => self.approved.push((tool, extent)),
+            _ => {}
         }
-        self.approved.push((tool, extent));
+        let note = Some("it goes on as part of its transfer, which has the records of its files".to_owned());
+        permit.into_run().finish(Outcome { note, ..Outcome::default() }).await;
         Ok(())
     }
 

@@ -140,12 +140,12 @@ impl Gate {
     }
 
     async fn permit(&self, mut call: Call, entry: Entry, judged: Judged) -> Result<Permit, Refusal> {
-        let record = entry.clone();
+        let (record, by_grant) = (entry.clone(), entry.grant.is_some() && entry.approval.is_none());
         let seq = self.store.write(move |store| store.begin_run(record)).await?;
         let watch = self.watch(&call, &judged).started(seq, &judged, entry.grant.is_some());
         call.gone = call.gone.child_token();
         let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
-        Ok(Permit::new(call, judged, run))
+        Ok(Permit::new(call, judged, run, by_grant))
     }
 
     /// Decides under the directory now in force, and notes what it learns in the entry.

@@ -18,6 +18,7 @@ use crate::store::audit::{Entry, Event};
 pub struct Permit {
     order: Order,
     run: Run,
+    by_grant: bool,
 }
 
 /// What a permit allows.
@@ -33,10 +34,14 @@ pub struct Order {
 }
 
 impl Permit {
-    pub(super) fn new(call: Call, judged: Judged, run: Run) -> Permit {
+    pub(super) fn new(call: Call, judged: Judged, run: Run, by_grant: bool) -> Permit {
         let Judged { place, case, decision, .. } = judged;
         let Call { terminal, gone, .. } = call;
-        Permit { order: Order { place, case, plan: decision.plan, cleared: decision.verdict, terminal, gone }, run }
+        Permit {
+            order: Order { place, case, plan: decision.plan, cleared: decision.verdict, terminal, gone },
+            run,
+            by_grant,
+        }
     }
 
     pub fn order(&self) -> &Order {
@@ -46,6 +51,11 @@ impl Permit {
     /// The `seq` of its record.
     pub fn id(&self) -> i64 {
         self.run.id
+    }
+
+    /// A grant let it through, and nobody was asked.
+    pub(super) fn is_by_grant(&self) -> bool {
+        self.by_grant
     }
 
     /// Spends the permit.
@@ -122,11 +132,6 @@ impl Run {
         let (status, note) = (Some(refusal.status as u32), refusal.lines.first().cloned());
         self.record(event, |entry| Entry { verdict, status, note, ..entry }).await;
         refusal
-    }
-
-    /// The request was a step of a transfer, whose own records tell how it ended.
-    pub(super) fn leave_to_transfer(mut self) {
-        self.entry = None;
     }
 
     /// The write is under way when this returns.

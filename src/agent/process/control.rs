@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
-use tempfile::TempDir;
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -95,25 +95,30 @@ impl Control {
     }
 }
 
-/// Follows `leader` to its end, then cancels `ended` and removes its `temporary` folder.
+/// Follows `leader` to its end, then cancels `ended` and runs `afterwards`.
 pub(super) fn watch(
     leader: Child,
     window: Window,
     ended: CancellationToken,
-    temporary: Option<TempDir>,
+    afterwards: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<(Control, Exit)> {
     let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(io::ErrorKind::NotFound)?;
     let group = Arc::new(Group { id, _leader: leader });
     let control = Control { group: Some(group.clone()), window };
     let (sender, receiver) = oneshot::channel();
     tokio::spawn(async move {
-        match group.ending().await {
+        let ending = group.ending().await;
+        drop(group);
+        // What can be cleared away at once is gone before the caller hears of the end.
+        let mut afterwards = std::pin::pin!(afterwards);
+        let is_done = afterwards.as_mut().now_or_never().is_some();
+        match ending {
             Ok(ending) => drop(sender.send(ending)),
             Err(error) => tracing::error!(%error, "cannot wait for a command"),
         }
         ended.cancel();
-        if let Some(folder) = temporary {
-            tokio::task::spawn_blocking(move || drop(folder));
+        if !is_done {
+            afterwards.await;
         }
     });
     Ok((control, Exit(receiver)))

@@ -68,14 +68,14 @@ pub async fn start(launch: Launch) -> Result<Process, StartError> {
 
 fn start_blocking(launch: &Launch) -> Result<Process, StartError> {
     let (program, arguments) = launch.argv.split_first().ok_or_else(|| StartError::NotFound(String::new()))?;
-    let Sandbox { limits, temporary } = Sandbox::prepare(&launch.confinement, &launch.account)?;
+    let Sandbox { limits, props } = Sandbox::prepare(&launch.confinement, &launch.account)?;
 
     let mut command = Command::new(program);
     command.args(arguments);
     if launch.login {
         command.arg0(format!("-{}", program.rsplit('/').next().unwrap_or(program)));
     }
-    set_environment(&mut command, launch, temporary.as_ref().map(|folder| folder.path()));
+    set_environment(&mut command, launch, props.temporary_folder());
     let ended = CancellationToken::new();
     let streams = match &launch.terminal {
         Some(terminal) => terminal.attach(&mut command, &launch.account, ended.clone())?,
@@ -88,7 +88,7 @@ fn start_blocking(launch: &Launch) -> Result<Process, StartError> {
         None if cause.kind() == io::ErrorKind::NotFound => StartError::NotFound(program.clone()),
         None => StartError::NotRunnable { program: program.clone(), cause },
     })?;
-    let (control, exit) = control::watch(child, streams.window, ended, temporary)?;
+    let (control, exit) = control::watch(child, streams.window, ended, props.clear_away())?;
     Ok(Process { stdin: streams.stdin, stdout: streams.stdout, stderr: streams.stderr, control, exit })
 }
 

@@ -6,6 +6,7 @@ mod linux;
 mod unsupported;
 
 use std::io;
+use std::path::Path;
 
 use tempfile::TempDir;
 
@@ -41,12 +42,38 @@ impl From<io::Error> for Unavailable {
 #[derive(Default)]
 pub(super) struct Sandbox {
     pub limits: Option<system::Cage>,
-    /// The command's private temporary folder, if its writes are limited.
-    pub temporary: Option<TempDir>,
+    pub props: Props,
+}
+
+/// What is made on the host for one command, and removed after it.
+#[derive(Default)]
+pub(super) struct Props {
+    temporary: Option<TempDir>,
+    reservation: Option<system::Reservation>,
 }
 
 impl Sandbox {
     pub fn prepare(confinement: &Confinement, account: &Account) -> Result<Self, Unavailable> {
         if *confinement == Confinement::default() { Ok(Self::default()) } else { system::prepare(confinement, account) }
+    }
+}
+
+impl Props {
+    /// The command's private temporary folder, if its writes are limited.
+    pub fn temporary_folder(&self) -> Option<&Path> {
+        self.temporary.as_ref().map(TempDir::path)
+    }
+
+    /// Call this once the command has started, and await the result once it has ended.
+    pub fn clear_away(self) -> impl Future<Output = ()> + Send {
+        let reservation = self.reservation.map(system::Reservation::started);
+        async move {
+            if let Some(folder) = self.temporary {
+                tokio::task::spawn_blocking(move || drop(folder));
+            }
+            if let Some(reservation) = reservation {
+                reservation.release().await;
+            }
+        }
     }
 }

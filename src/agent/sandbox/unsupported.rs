@@ -13,6 +13,16 @@ impl Limits for Cage {
     }
 }
 
+pub enum Reservation {}
+
+impl Reservation {
+    pub fn started(self) -> Self {
+        self
+    }
+
+    pub async fn release(self) {}
+}
+
 pub fn probe() -> Result<Means, Unavailable> {
     Err(refusal())
 }

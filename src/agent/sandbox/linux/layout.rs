@@ -1,13 +1,14 @@
 //! A confinement in terms of the files that exist now: what is hidden, what is writable, and what must stay put.
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, Metadata};
+use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::aliases::MountTable;
-use super::paths::{self, End, Entry, NamePattern, Trail};
+use super::paths::{self, End, Entry, Trail};
+use super::reservation::Reservation;
 use super::search;
 use crate::agent::account::{Account, agent_is_root};
 use crate::policy::Confinement;
@@ -34,6 +35,7 @@ pub struct Layout {
     pub pinned: BTreeMap<PathBuf, Metadata>,
     pub searched: Vec<PathBuf>,
     pub mount_table: MountTable,
+    pub reservation: Option<Reservation>,
 }
 
 impl Layout {
@@ -54,9 +56,11 @@ impl Layout {
             pinned: BTreeMap::new(),
             searched: find_all(&confinement.searched)?.into_iter().filter_map(|it| Some(it.found()?.path)).collect(),
             mount_table: MountTable::read()?,
+            reservation: None,
         };
         layout.open(find_all(confinement.writable.iter().flatten())?);
-        layout.reserve_ssh_folder(confinement, account);
+        let may_write_home = account.home.canonicalize().is_ok_and(|home| layout.is_writable(&home));
+        layout.reservation = Reservation::take(confinement, account, may_write_home);
         for trail in find_all(&confinement.read_only)? {
             for entry in layout.protect(trail, account)? {
                 layout.zones.insert(entry.path, false);
@@ -91,29 +95,6 @@ impl Layout {
         let is_planted = |it: &Entry| it.metadata.is_symlink() && ends.iter().any(|end| it.path.starts_with(end));
         let trusted = trails.into_iter().filter(|trail| !trail.passed.iter().any(is_planted));
         self.zones.extend(trusted.filter_map(Trail::found).map(|entry| (entry.path, true)));
-    }
-
-    /// Only what exists can be covered. A missing ~/.ssh is therefore made, or a command could make it and add a key.
-    fn reserve_ssh_folder(&self, confinement: &Confinement, account: &Account) {
-        let folder = account.home.join(".ssh");
-        let names_it = |pattern: &String| {
-            let pattern = Path::new(pattern);
-            pattern.iter().count() == folder.iter().count()
-                && pattern
-                    .iter()
-                    .zip(&folder)
-                    .all(|(part, name)| NamePattern::new(&part.to_string_lossy()).matches(name))
-        };
-        if self.writes != Writes::None
-            && folder.symlink_metadata().is_err()
-            && account.home.canonicalize().is_ok_and(|home| self.is_writable(&home))
-            && confinement.hidden.iter().chain(&confinement.read_only).any(names_it)
-        {
-            let make = || account.assume_on_this_thread().and_then(|()| DirBuilder::new().mode(0o700).create(&folder));
-            if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(make).join()) {
-                tracing::debug!(%error, ?folder, "the account cannot make this folder");
-            }
-        }
     }
 
     fn hide_secrets(&mut self, confinement: &Confinement, account: &Account) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod layout;
 mod mounts;
 mod paths;
 mod probe;
+mod reservation;
 mod rules;
 mod search;
 mod syscalls;
@@ -21,7 +22,8 @@ use tempfile::TempDir;
 use self::layout::Layout;
 use self::mounts::Mounts;
 pub use self::probe::probe;
-use super::{Means, Sandbox, Unavailable};
+pub use self::reservation::Reservation;
+use super::{Means, Props, Sandbox, Unavailable};
 use crate::agent::account::{Account, agent_is_root};
 use crate::agent::child::{Failure, Limits, Step};
 use crate::agent::sys;
@@ -40,7 +42,8 @@ pub struct Cage {
 
 pub fn prepare(confinement: &Confinement, account: &Account) -> Result<Sandbox, Unavailable> {
     if *confinement == (Confinement { no_elevation: true, ..Confinement::default() }) {
-        return Ok(Sandbox { limits: Some(Cage { no_new_privileges: true, ..Cage::default() }), temporary: None });
+        let limits = Some(Cage { no_new_privileges: true, ..Cage::default() });
+        return Ok(Sandbox { limits, ..Sandbox::default() });
     }
     prepare_with(probe()?, confinement, account)
 }
@@ -50,16 +53,18 @@ fn prepare_with(means: Means, confinement: &Confinement, account: &Account) -> R
     let no_new_privileges = confinement.no_elevation || !agent_is_root() || means == Means::LandlockAlone;
     let temporary = confinement.writable.as_ref().map(|_| private_folder(account)).transpose()?;
     let may_be_root = account.uid == 0 || !no_new_privileges;
-    let layout = Layout::of(confinement, account, may_be_root, temporary.as_ref().map(TempDir::path))?;
+    let mut layout = Layout::of(confinement, account, may_be_root, temporary.as_ref().map(TempDir::path))?;
     let needs_mounts = means == Means::Namespaces && !layout.is_unrestricted();
+    let mut reservation = layout.reservation.take();
+    let listener = reservation.as_mut().filter(|_| needs_mounts).and_then(|it| it.listener().ok());
     let cage = Cage {
-        mounts: needs_mounts.then(|| Mounts::plan(&layout, account)).transpose()?,
+        mounts: needs_mounts.then(|| Mounts::plan(&layout, account, listener)).transpose()?,
         no_new_privileges,
         landlock: Some(rules::ruleset(&layout, means)?),
         filters: syscalls::filters(confinement, &layout, means)?,
         capabilities: Some(capabilities::kept(&layout, confinement)),
     };
-    Ok(Sandbox { limits: Some(cage), temporary })
+    Ok(Sandbox { limits: Some(cage), props: Props { temporary, reservation } })
 }
 
 /// On disk rather than in memory, since `sort` spills into it precisely when memory is short.

@@ -54,7 +54,7 @@ fn run_trial(means: Means, confinement: &Confinement, account: &Account, folder:
     let sandbox = prepare_with(means, confinement, account)?;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", TRIAL, "sh"]).arg(folder).stdin(Stdio::null());
-    command.env_clear().envs(sandbox.temporary.as_ref().map(|folder| ("TMPDIR", folder.path())));
+    command.env_clear().envs(sandbox.props.temporary_folder().map(|folder| ("TMPDIR", folder)));
     let report = child::prepare(&mut command, account, false, sandbox.limits)?;
     let output = command.output().map_err(|error| {
         Unavailable(format!("it could not {}: {error}", report.failed_step().unwrap_or("run /bin/sh".into())))

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, inotify};
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::process::DumpableBehavior;
 use rustix::thread::UnshareFlags;
@@ -38,6 +38,8 @@ pub struct Mounts {
     zones: Vec<Zone>,
     skeletons: Vec<Skeleton>,
     stand_ins: Vec<Cover>,
+    /// An inotify instance that is to hear when this namespace, and every copy of it, is gone.
+    listener: Option<OwnedFd>,
 }
 
 /// An empty, read-only folder or file on top of a real one.
@@ -54,7 +56,7 @@ struct Zone {
 }
 
 impl Mounts {
-    pub fn plan(layout: &Layout, account: &Account) -> io::Result<Self> {
+    pub fn plan(layout: &Layout, account: &Account, listener: Option<OwnedFd>) -> io::Result<Self> {
         let skeletons = skeleton::plan(layout, account)?;
         let rebuilt: BTreeSet<&Path> = skeletons.iter().map(|(folder, _)| *folder).collect();
         let covered = layout.hidden.iter().filter(|(path, _)| !path.parent().is_some_and(|it| rebuilt.contains(it)));
@@ -69,6 +71,7 @@ impl Mounts {
             closed_file_type: if account.uid == 0 { FileType::CharacterDevice } else { FileType::RegularFile },
             pins: (layout.pinned.iter().rev().map(|(path, it)| cover(SHADOW, path, it.is_dir())))
                 .collect::<io::Result<_>>()?,
+            listener,
             root_is_writable: layout.is_writable(Path::new("/")),
             zones: layout.zones.iter().skip(1).map(zone).collect::<io::Result<_>>()?,
             stand_ins: covered.map(|(path, it)| cover(c"", path, it.is_dir())).collect::<io::Result<_>>()?,
@@ -126,6 +129,10 @@ impl Mounts {
         if let Some(tree) = shadow {
             rustix::fs::mkdir(SHADOW, Mode::empty())?;
             attach(&tree, CWD, SHADOW)?;
+        }
+        if let Some(listener) = &self.listener {
+            // Every watch is told of an unmount, and this one of nothing else that can happen.
+            inotify::add_watch(listener, BACKSTAGE, inotify::WatchFlags::DELETE_SELF)?;
         }
         sys::make_read_only(BACKSTAGE, false)
     }
