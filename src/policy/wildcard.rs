@@ -17,6 +17,8 @@ pub struct Wildcard {
     text: String,
     exact: Stars,
     folded: Stars,
+    /// ASCII with no `*`, as nearly every name in a path pattern is. A listing compares each entry with all of them.
+    is_plain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,8 @@ enum Token {
 
 impl Wildcard {
     pub fn new(text: &str) -> Self {
-        Self { text: text.to_owned(), exact: Stars::new(text), folded: Stars::new_case_insensitive(text) }
+        let is_plain = text.is_ascii() && !text.contains('*');
+        Self { text: text.to_owned(), exact: Stars::new(text), folded: Stars::new_case_insensitive(text), is_plain }
     }
 
     pub fn as_str(&self) -> &str {
@@ -55,6 +58,8 @@ impl Wildcard {
 
     pub fn matches(&self, text: &str, case: LetterCase) -> bool {
         match case {
+            LetterCase::Exact if self.is_plain => self.text == text,
+            LetterCase::Folded if self.is_plain && text.is_ascii() => self.text.eq_ignore_ascii_case(text),
             LetterCase::Exact => self.exact.matches(text),
             LetterCase::Folded => self.folded.matches(text),
         }
