@@ -3,6 +3,7 @@
 mod approvers;
 mod departures;
 pub mod grants;
+pub mod link;
 mod totp;
 pub mod view;
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::web::WebEntry;
 use super::{Login, Permission, Wake};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
@@ -26,6 +27,7 @@ pub(super) struct File {
     pub names: Vec<String>,
     pub user_ca_keys: Vec<Key>,
     pub member_policies: Vec<Spanned<String>>,
+    pub web: Option<Spanned<WebEntry>>,
     pub roles: Table<RoleEntry>,
     pub groups: Table<GroupEntry>,
     pub people: Table<PersonEntry>,
@@ -42,6 +44,7 @@ impl Default for File {
             names: Vec::new(),
             user_ca_keys: Vec::new(),
             member_policies: Vec::new(),
+            web: None,
             roles: Table::new(),
             groups: Table::new(),
             people: Table::new(),

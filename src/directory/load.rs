@@ -11,7 +11,7 @@ use toml::Spanned;
 
 use super::file::{AgentEntry, File, HostEntry, Name, Table};
 use super::team::Groups;
-use super::{AgentKey, Directory, Home, Host, Reach, Sshd};
+use super::{AgentKey, Directory, Home, Host, Reach, Sshd, Web};
 use crate::policy::Policy;
 use crate::shell::Grammars;
 use crate::ssh::keys::Key;
@@ -52,6 +52,7 @@ impl Directory {
             agent_listen: file.agent_listen,
             names: gateway_names(&file.names, file.listen),
             keys: Arc::new(home.keys()?),
+            web: None,
             grammars: Arc::new(load_grammars(&home.grammars())?),
             user_authorities: file.user_ca_keys.clone(),
             policies: HashMap::new(),
@@ -70,6 +71,11 @@ impl Directory {
     }
 
     fn fill(mut self, file: File) -> Result<Directory, Mistake> {
+        if let Some(web) = file.web {
+            let span = web.span();
+            let web = Web::open(web.into_inner(), &self.home).map_err(|cause| Mistake(span, cause.to_string()))?;
+            self.web = Some(Arc::new(web));
+        }
         self.add_policies(file.policies)?;
         for policy in file.member_policies {
             self.named_policy(&policy)?;

@@ -9,6 +9,7 @@ mod load;
 mod role;
 mod roster;
 mod team;
+mod web;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -24,6 +25,7 @@ pub use host::{AgentKey, Host, Login, Reach, Sshd, Wake};
 pub use in_force::InForce;
 pub use load::{DEFAULT_POLICY, MAX_HOPS};
 pub use role::{Actor, OPERATOR, Permission, Role};
+pub use web::{TlsFiles, Web};
 
 use crate::policy::{Policy, Tool};
 use crate::shell::Grammars;
@@ -43,6 +45,7 @@ pub struct Directory {
     /// What callers call the gateway, the usual name first.
     pub names: Vec<String>,
     pub keys: Arc<GatewayKeys>,
+    pub web: Option<Arc<Web>>,
     pub grammars: Arc<Grammars>,
     pub roster: Arc<Roster>,
     user_authorities: Vec<Key>,

@@ -9,6 +9,7 @@ pub mod grants;
 mod invitations;
 pub mod roster;
 mod sessions;
+pub mod subscriptions;
 mod writer;
 
 use std::path::{Path, PathBuf};

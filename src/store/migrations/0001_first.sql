@@ -78,6 +78,16 @@ CREATE TABLE authenticators (
     locked_until BIGINT NOT NULL
 );
 
+-- Devices that are sent Web Push.
+CREATE TABLE subscriptions (
+    endpoint TEXT PRIMARY KEY,
+    person TEXT NOT NULL,
+    p256dh TEXT NOT NULL,
+    auth TEXT NOT NULL,
+    created BIGINT NOT NULL
+);
+CREATE INDEX subscriptions_by_person ON subscriptions (person);
+
 CREATE TABLE join_tokens (
     digest TEXT PRIMARY KEY,
     host TEXT NOT NULL UNIQUE,
