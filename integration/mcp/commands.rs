@@ -202,3 +202,27 @@ fn bad_calls_get_an_error_that_names_the_cause_and_the_session_goes_on() {
     let mut mcp = rig.mcp("free");
     crate::rig::until("the calls to end", || (!mcp.call("job_kill", json!({ "job": job })).1).then_some(()));
 }
+
+#[test]
+fn a_tool_that_is_ruled_out_is_not_listed() {
+    let more = "[clients.scoped]\nowner = \"alice\"\nkeys = [\"{key:scoped}\"]\nscopes = [\"write\"]\n\
+        [clients.reader]\nowner = \"alice\"\nkeys = [\"{key:reader}\"]\npolicy = \"read-only\"\n";
+    let policies = [("listed", "commands.mode = \"allowlist\""), ("no", "excluded_tools = [\"exec\", \"read_file\"]")];
+    let rig = Rig::with_config(&(clients(&policies) + more));
+    let all = rig.mcp("free").tools();
+    assert_eq!(all.len(), 27);
+    let missing = |caller| {
+        let listed = rig.mcp(caller).tools();
+        let mut groups: Vec<_> =
+            all.iter().filter(|tool| !listed.contains(tool)).map(|tool| tool.split('_').next().unwrap()).collect();
+        groups.dedup();
+        groups.join(" ")
+    };
+    assert_eq!(missing("claude"), "tunnel");
+    assert_eq!(missing("listed"), "shell tunnel terminal");
+    assert_eq!(missing("no"), "exec shell job read copy transfer tunnel");
+    assert_eq!(missing("reader"), "exec shell job write delete copy transfer tunnel terminal");
+    assert_eq!(rig.mcp("scoped").tools(), ["approval_wait", "write_file", "delete_path"]);
+    rig.mcp("scoped").refused("list_hosts", json!({}), "denied", "scope `read`");
+    assert!(rig.mcp("bob").tools().is_empty());
+}

@@ -3,6 +3,7 @@
 mod commands;
 mod defences;
 mod devices;
+mod files;
 mod handles;
 mod many;
 mod sdk;

@@ -49,6 +49,17 @@ fn the_sdk_drives_every_tool_and_gets_each_change_approved() {
         assert_eq!(mcp.ok("job_status", json!({ "job": job }))["outcome"], "running");
         assert_eq!(mcp.ok("job_kill", json!({ "job": job }))["signal"], "KILL");
 
+        let (name, copy) = (format!("{host}.txt"), format!("{host}.copy"));
+        approved(&mut mcp, "write_file", json!({ "host": host, "path": name, "content": "día\n" }));
+        let route = json!({ "from_host": host, "from_path": name, "to_host": "db1", "to_path": copy });
+        let sha256 = approved(&mut mcp, "copy_between_hosts", route.clone())["sha256"].clone();
+        let transfer = approved(&mut mcp, "transfer_start", route)["transfer"].clone();
+        assert_eq!(mcp.ok("transfer_status", json!({ "transfer": transfer, "wait": 40 }))["sha256"], sha256);
+        assert_eq!(host_text(&mcp.ok("read_file", json!({ "host": host, "path": copy }))["content"]), "día\n");
+        approved(&mut mcp, "delete_path", json!({ "host": host, "path": name }));
+        let entries = host_text(&mcp.ok("list_dir", json!({ "host": host, "path": "~" }))["entries"]);
+        assert!(entries.contains(&copy) && !entries.contains(&name));
+
         let tunnel = mcp.ok("tunnel_open", json!({ "host": host, "target": target }))["tunnel"].clone();
         assert_eq!(mcp.ok("tunnel_http", json!({ "tunnel": tunnel }))["status"], 201);
         mcp.ok("tunnel_close", json!({ "tunnel": tunnel }));

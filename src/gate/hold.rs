@@ -12,7 +12,7 @@ use super::judged::Judged;
 use super::{Call, Conversation, Gate, Hosts};
 use crate::approval::view::{evidence, time_left};
 use crate::approval::{Draft, MAX_PENDING_PER_CALLER, Stake};
-use crate::policy::{Action, FileOperation, Stdin, Verdict};
+use crate::policy::{Action, FileOperation, Stdin, Tool, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status};
@@ -150,6 +150,8 @@ impl Gate {
 pub(super) async fn input_of(call: &Call, caller: &mut impl Conversation) -> Input {
     match (call.stdin(), &call.action) {
         (Some(Stdin::Unseen), _) => {}
+        // Unlike a transfer, that tool has all of its content from the start.
+        (None, Action::File { .. }) if call.tool == Some(Tool::WriteFile) => {}
         (Some(Stdin::Script(script)), _) => return Input::Text(script.clone()),
         (Some(_), _) | (None, Action::Terminal | Action::File { operation: FileOperation::Write, .. }) => {
             return Input::Unseen;
@@ -167,10 +169,12 @@ pub(super) async fn input_of(call: &Call, caller: &mut impl Conversation) -> Inp
 }
 
 pub(super) fn draft(entry: &Entry, judged: &Judged, input: &Input) -> Result<Draft, StoreError> {
+    let mut evidence = evidence(&judged.decision, input.clone());
+    evidence.reasons.extend(judged.covers.clone());
     Ok(Draft {
         fingerprint: fingerprint(judged, input)?,
         request: held(entry, judged, input)?,
-        evidence: evidence(&judged.decision, input.clone()),
+        evidence,
         lifetime: judged.case.policy.approval.expires,
     })
 }

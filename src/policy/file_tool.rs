@@ -1,12 +1,14 @@
 //! Judges what file tools do: one operation, or the subtrees that a transfer could touch.
 
 use super::bounds::{Bounds, Terrain};
+use super::invocations::judge_effect;
 use super::path::{Access, has_drive};
-use super::place::{Certainty, Place};
+use super::place::{Certainty, Place, is_windows};
 use super::ruling::{At, Limits, Ruling, quoted};
 use super::transfer::{Links, Parsed, Root};
-use super::{Action, Case, Decision, FileOperation, Layer, Verdict};
-use crate::shell::{Effect, Value};
+use super::{Action, Case, Decision, FileOperation, HostFacts, Layer, Verdict};
+use crate::shell::{self, Dialect, Effect, Grammars, Subject, Value};
+use crate::text::single_quoted;
 
 /// A case's view of the host's files, cheap enough to ask about every operation and listing entry.
 #[derive(Clone)]
@@ -49,7 +51,7 @@ pub fn judge_operation(ruling: &mut Ruling, operation: FileOperation, path: &str
         return ruling.deny("files", format!("{} is not an absolute path", quoted(path)), At::default());
     }
     let place = Place::literal(path, ruling.limits.facts.dialect);
-    let takes_along = matches!(operation, FileOperation::Delete | FileOperation::Move);
+    let takes_along = matches!(operation, FileOperation::Delete | FileOperation::DeleteTree | FileOperation::Move);
     if !deny_within(ruling, path, &place, Certainty::Maybe) {
         judge_access(ruling, operation, path, &place, takes_along);
     }
@@ -166,10 +168,30 @@ fn judge_level(ruling: &mut Ruling, operation: FileOperation, path: &str) {
         FileOperation::List | FileOperation::Read => (Effect::Read, "read"),
         FileOperation::Write => (Effect::Write, "written"),
         FileOperation::Delete => (Effect::Write, "deleted"),
+        FileOperation::DeleteTree => {
+            let text = || format!("{} would be deleted with everything in it", quoted(path));
+            return judge_effect(
+                ruling,
+                effect_of_deleting(path, ruling.limits.facts),
+                operation.tool(),
+                text,
+                At::default(),
+            );
+        }
         FileOperation::Move => (Effect::Write, "renamed or linked"),
     };
     let (verdict, setting) = ruling.limits.on_effect(effect, operation.tool());
     ruling.add_plain(verdict, setting, format!("{} would be {verb}", quoted(path)), At::default());
+}
+
+/// The grammar of the shell's own command knows which folders a system cannot do without.
+fn effect_of_deleting(tree: &str, facts: &HostFacts) -> Effect {
+    let (dialect, text) = match is_windows(facts.dialect) {
+        true => (Dialect::Powershell, format!("Remove-Item -Recurse -LiteralPath '{}'", tree.replace('\'', "''"))),
+        false => (Dialect::Sh, format!("rm -r {}", single_quoted(tree))),
+    };
+    let subject = Subject { text, dialect, home: facts.home.clone(), stdin: None };
+    shell::read(&subject, &Grammars::builtin()).effect().max(Effect::Risky)
 }
 
 fn is_listable(bounds: &Bounds, place: &Place) -> bool {

@@ -40,13 +40,15 @@ impl Judge<'_> {
                 self.judge_invocation(ruling, index, invocation, &rules, inherited)
             });
             let (span, what) = self.cause(invocation);
-            self.apply_floor(ruling, invocation.effect, what, At::new(span, Some(index)));
+            if self.kind != Kind::Transfer || invocation.effect == Effect::Wipe {
+                apply_floor(ruling, invocation.effect, what, At::new(span, Some(index)));
+            }
         }
         if self.kind == Kind::Transfer {
             return;
         }
         for redirection in &self.reading.redirections {
-            self.judge_redirection(ruling, redirection, &rules);
+            self.judge_redirection(ruling, redirection);
         }
         for doubt in &self.reading.doubts {
             let is_spelled = doubt.invocation.and_then(|index| spelled.get(index)).is_some_and(Option::is_some);
@@ -133,18 +135,7 @@ impl Judge<'_> {
         verdict
     }
 
-    fn apply_floor(&self, ruling: &mut Ruling, effect: Effect, text: impl FnOnce() -> String, at: At) {
-        match effect {
-            Effect::Wipe => ruling.add_from(Layer::Floor, Verdict::Deny, "a wipe is always denied", text(), at),
-            Effect::Risky if self.kind != Kind::Transfer => {
-                ruling.add_from(Layer::Floor, Verdict::Confirm, "a risky command needs confirm", text(), at);
-            }
-            _ => {}
-        }
-    }
-
-    /// No rule covers a redirection, but one about an effect alone can raise its verdict.
-    fn judge_redirection(&self, ruling: &mut Ruling, redirection: &Redirection, rules: &[(Placed, Prepared)]) {
+    fn judge_redirection(&self, ruling: &mut Ruling, redirection: &Redirection) {
         let at = At::new(redirection.target.span, None);
         let effect = redirection.effect.max(if redirection.elevated { Effect::Write } else { Effect::Read });
         let what = match redirection.effect {
@@ -155,15 +146,7 @@ impl Judge<'_> {
             Effect::Wipe => "would be destroyed by a redirection",
         };
         let text = || format!("{} {what}", quoted(self.reading.text(redirection.target.span)));
-        let (verdict, setting) = ruling.limits.on_effect(effect, Tool::Exec);
-        ruling.add_plain(verdict, setting, text(), at);
-        for (placed, _) in rules {
-            let fits = placed.rule.effect.is_some_and(|least| least > Effect::Read && effect >= least);
-            if fits && placed.rule.names_no_program() && placed.rule.action > verdict {
-                add_rule(ruling, *placed, format!("{}, which falls under", text()), at);
-            }
-        }
-        self.apply_floor(ruling, effect, text, at);
+        judge_effect(ruling, effect, Tool::Exec, text, at);
     }
 
     fn judge_doubt(&self, ruling: &mut Ruling, doubt: &Doubt, is_spelled: bool) {
@@ -221,6 +204,27 @@ impl Judge<'_> {
         }
         let script = self.reading.sources.get(source).map(|source| source.text.as_str());
         parent.words.iter().any(|word| word.value.literal() == script)
+    }
+}
+
+/// Judges an effect that no program has, as a redirection's. No rule covers it, but one about an effect alone can raise it.
+pub fn judge_effect(ruling: &mut Ruling, effect: Effect, tool: Tool, text: impl Fn() -> String, at: At) {
+    let (verdict, setting) = ruling.limits.on_effect(effect, tool);
+    ruling.add_plain(verdict, setting, text(), at);
+    for placed in ruling.limits.commands.each_rule() {
+        let fits = placed.rule.effect.is_some_and(|least| least > Effect::Read && effect >= least);
+        if fits && placed.rule.names_no_program() && placed.rule.action > verdict {
+            add_rule(ruling, placed, format!("{}, which falls under", text()), at);
+        }
+    }
+    apply_floor(ruling, effect, text, at);
+}
+
+fn apply_floor(ruling: &mut Ruling, effect: Effect, text: impl FnOnce() -> String, at: At) {
+    match effect {
+        Effect::Wipe => ruling.add_from(Layer::Floor, Verdict::Deny, "a wipe is always denied", text(), at),
+        Effect::Risky => ruling.add_from(Layer::Floor, Verdict::Confirm, "a risky command needs confirm", text(), at),
+        Effect::Read | Effect::Write => {}
     }
 }
 

@@ -77,6 +77,8 @@ pub enum FileOperation {
     /// Create, or change content or attributes.
     Write,
     Delete,
+    /// A folder with everything in it, which is as grave as `rm -r`.
+    DeleteTree,
     /// Either end of a rename or a hard link, which takes along everything beneath the path.
     Move,
 }

@@ -104,7 +104,7 @@ impl FileOperation {
             FileOperation::List => Tool::ListDir,
             FileOperation::Read => Tool::ReadFile,
             FileOperation::Write | FileOperation::Move => Tool::WriteFile,
-            FileOperation::Delete => Tool::DeletePath,
+            FileOperation::Delete | FileOperation::DeleteTree => Tool::DeletePath,
         }
     }
 }

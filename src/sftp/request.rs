@@ -26,11 +26,11 @@ const READLINK: u8 = 19;
 const SYMLINK: u8 = 20;
 const EXTENDED: u8 = 200;
 
-const POSIX_RENAME: &str = "posix-rename@openssh.com";
+pub const POSIX_RENAME: &str = "posix-rename@openssh.com";
 const STATVFS: &str = "statvfs@openssh.com";
 const FSTATVFS: &str = "fstatvfs@openssh.com";
 const HARDLINK: &str = "hardlink@openssh.com";
-const FSYNC: &str = "fsync@openssh.com";
+pub const FSYNC: &str = "fsync@openssh.com";
 const LSETSTAT: &str = "lsetstat@openssh.com";
 const LIMITS: &str = "limits@openssh.com";
 const EXPAND_PATH: &str = "expand-path@openssh.com";

@@ -24,6 +24,7 @@ use crate::store::approvals::Item;
 /// No call waits for longer unless it is told to, since many clients give up after 60 s.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(40);
 
+#[derive(Clone)]
 pub(super) struct Context {
     pub line: Line,
     pub tool: Tool,
@@ -36,7 +37,7 @@ pub(super) struct Context {
     pub used_host: Arc<OnceLock<String>>,
     confirmed: bool,
     reason: Option<String>,
-    _turn: OwnedSemaphorePermit,
+    _turn: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 /// Stands for the caller at the gate: it has all of its input, and keeps what it is told for the reply.
@@ -72,7 +73,7 @@ impl Context {
         let caller = line.gateway.gate.identify(&line.origin)?;
         let shelf = line.gateway.handles.shelf_of(&caller);
         Ok(Context {
-            _turn: shelf.turn()?,
+            _turn: Some(shelf.turn()?.into()),
             line,
             tool,
             caller,
@@ -82,6 +83,11 @@ impl Context {
             confirmed,
             reason,
         })
+    }
+
+    /// For work that outlasts the call, until `stop`.
+    pub fn detached(&self, stop: CancellationToken) -> Context {
+        Context { gone: stop, _turn: None, ..self.clone() }
     }
 
     pub fn gateway(&self) -> &Gateway {

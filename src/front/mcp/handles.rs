@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::process::Process;
 use super::reply::Reply;
-use super::tools::{Shell, Terminal, Tunnel};
+use super::tools::{Shell, Terminal, Transfer, Tunnel};
 use crate::directory::Caller;
 use crate::gate::Opened;
 use crate::ssh::keys::random_bytes;
@@ -38,6 +38,7 @@ pub(super) struct Shelf {
     pub jobs: Rack<Process>,
     pub shells: Rack<Shell>,
     pub terminals: Rack<Terminal>,
+    pub transfers: Rack<Transfer>,
     pub tunnels: Rack<Tunnel>,
 }
 
@@ -84,6 +85,7 @@ impl Handles {
             jobs: Rack::new(),
             shells: Rack::new(),
             terminals: Rack::new(),
+            transfers: Rack::new(),
             tunnels: Rack::new(),
         };
         self.shelves.lock().entry(caller.identity.clone()).or_insert_with(|| Arc::new(empty())).clone()

@@ -5,6 +5,7 @@ mod handles;
 mod outlet;
 mod process;
 mod reply;
+mod sftp;
 mod spool;
 mod tools;
 mod transport;

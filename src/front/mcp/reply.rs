@@ -13,9 +13,10 @@ pub(super) const MAX_RESULT_BYTES: usize = 48 << 10;
 /// An error is a call that did not do what it was asked to.
 pub(super) type Answer = Result<Reply, Reply>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reply(Vec<(&'static str, Part)>);
 
+#[derive(Clone)]
 enum Part {
     Own(Value),
     Host(Vec<u8>, Encoding),

@@ -4,13 +4,16 @@ mod approval;
 mod command;
 mod device;
 mod exec;
+mod files;
 mod hosts;
 mod jobs;
 mod many;
 mod shell;
 mod shell_state;
 mod terminal;
+mod transfer;
 mod tunnel;
+mod write;
 
 use std::sync::LazyLock;
 
@@ -23,6 +26,7 @@ use serde_json::{Value, json};
 
 pub(super) use shell::Shell;
 pub(super) use terminal::Terminal;
+pub(super) use transfer::Transfer;
 pub(super) use tunnel::Tunnel;
 
 use super::context::Context;
@@ -44,6 +48,13 @@ pub(super) static TOOLS: LazyLock<Vec<Declared>> = LazyLock::new(|| {
         declare::<jobs::JobStatus>(),
         declare::<jobs::JobOutput>(),
         declare::<jobs::JobKill>(),
+        declare::<files::ReadFile>(),
+        declare::<files::ListDir>(),
+        declare::<write::WriteFile>(),
+        declare::<files::DeletePath>(),
+        declare::<transfer::CopyBetweenHosts>(),
+        declare::<transfer::TransferStart>(),
+        declare::<transfer::TransferStatus>(),
         declare::<tunnel::TunnelOpen>(),
         declare::<tunnel::TunnelHttp>(),
         declare::<tunnel::TunnelClose>(),

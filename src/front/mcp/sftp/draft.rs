@@ -1,0 +1,125 @@
+//! New content for a file. It is written beside the file and takes its place in one step, wherever the host allows that.
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::{BATCH_BYTES, BLOCK_BYTES, Remote};
+use crate::gate::Tally;
+use crate::policy::{FileOperation, Tool, Verdict};
+use crate::sftp::{self, Attributes, Code, FSYNC, Located, OpenFlags, POSIX_RENAME, Request, Status};
+use crate::ssh::keys::random_bytes;
+
+const MODE_BITS: u32 = 0o7777;
+
+pub(in crate::front::mcp) struct Draft<'a> {
+    pub handle: Bytes,
+    pub written: u64,
+    remote: &'a Remote<'a>,
+    target: &'a Located,
+    /// None if the file itself is being written.
+    beside: Option<Bytes>,
+    /// None once it is finished.
+    tally: Option<Tally>,
+}
+
+impl<'a> Draft<'a> {
+    /// `access` is how to open it, and `mode` is for a file that does not exist yet.
+    pub async fn begin(
+        remote: &'a Remote<'a>,
+        target: &'a Located,
+        access: u32,
+        mode: u32,
+    ) -> Result<Draft<'a>, Status> {
+        // A rename would also replace a file that the account may not write.
+        let itself = match target.attributes {
+            Some(_) => Some(remote.open_file(target, access).await?),
+            None => None,
+        };
+        let with_mode = Attributes { mode: Some(if itself.is_some() { 0o600 } else { mode }), ..Attributes::default() };
+        let create = access | OpenFlags::CREATE | OpenFlags::EXCLUSIVE;
+        let (handle, beside) = match (open_beside(remote, target, create, with_mode).await?, itself) {
+            (Some((handle, path)), _) => (handle, Some(path)),
+            (None, Some(itself)) => (itself, None),
+            (None, None) => (remote.open_path(&target.path, create, with_mode).await?, None),
+        };
+        let tally = Some(remote.tally(&target.path, Tool::WriteFile, None));
+        Ok(Draft { handle, written: 0, remote, target, beside, tally })
+    }
+
+    pub fn is_atomic(&self) -> bool {
+        self.beside.is_some()
+    }
+
+    pub async fn append(&mut self, mut data: Bytes) -> Result<(), Status> {
+        while !data.is_empty() {
+            let batch = data.split_to(data.len().min(BATCH_BYTES));
+            let blocks = batch.chunks(BLOCK_BYTES).zip((self.written..).step_by(BLOCK_BYTES)).map(|(block, offset)| {
+                self.remote.ask(Request::Write { handle: self.handle.clone(), offset, data: batch.slice_ref(block) })
+            });
+            join_all(blocks).await.into_iter().try_for_each(|answer| answer.map(drop))?;
+            self.written += batch.len() as u64;
+            self.tally.iter().for_each(|tally| tally.count_changed(batch.len() as u64));
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<(), Status> {
+        let (remote, handle) = (self.remote, || self.handle.clone());
+        // A file that is written in place is cut last, so that a copy onto itself loses nothing.
+        let attributes = match self.target.attributes {
+            Some(_) if !self.is_atomic() => Some(Attributes { size: Some(self.written), ..Attributes::default() }),
+            Some(old) => Some(Attributes { mode: old.mode.map(|mode| mode & MODE_BITS), ..Attributes::default() }),
+            None => None,
+        };
+        if let Some(attributes) = attributes {
+            remote.ask(Request::FsetStat { handle: handle(), attributes }).await?;
+        }
+        if remote.offers(FSYNC) && self.is_atomic() {
+            remote.ask(Request::Fsync { handle: handle() }).await?;
+        }
+        remote.ask(Request::Close { handle: handle() }).await?;
+        if let Some(from) = self.beside.clone() {
+            remote.ask(Request::Rename { from, to: self.target.path.clone(), replace: true }).await?;
+            *remote.link.leftover.lock() = None;
+        }
+        self.tally = None;
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let state = if self.is_atomic() { "is as it was" } else { "may be partly written" };
+        self.tally.iter().for_each(|tally| tally.fail(&format!("it was broken off, and the file {state}")));
+    }
+}
+
+/// A new file in the target's folder, with the target's owner. None if the policy or the host allows no such file.
+async fn open_beside(
+    remote: &Remote<'_>,
+    target: &Located,
+    flags: u32,
+    attributes: Attributes,
+) -> Result<Option<(Bytes, Bytes)>, Status> {
+    let random = random_bytes::<8>().map_err(|error| Status::new(Code::Failure, error.to_string()))?;
+    let path = sftp::child(&sftp::split(&target.path).0, format!(".gatehouse-{}", hex::encode(random)).as_bytes());
+    if !remote.offers(POSIX_RENAME) || remote.verdict(&path, FileOperation::Move) == Verdict::Deny {
+        return Ok(None);
+    }
+    let opened = async {
+        let handle = remote.open_path(&path, flags, attributes).await?;
+        *remote.link.leftover.lock() = Some(path.clone());
+        let owner = target.attributes.and_then(|old| old.owner);
+        let has_owner = |reply| matches!(reply, sftp::Reply::Attributes(new) if new.owner == owner);
+        if owner.is_some() && !has_owner(remote.ask(Request::Fstat { handle: handle.clone() }).await?) {
+            let attributes = Attributes { owner, ..Attributes::default() };
+            remote.ask(Request::FsetStat { handle: handle.clone(), attributes }).await?;
+        }
+        Ok::<_, Status>(handle)
+    };
+    match opened.await {
+        Ok(handle) => Ok(Some((handle, path))),
+        Err(status) if status.code == Code::PermissionDenied => Ok(None),
+        Err(status) => Err(status),
+    }
+}
