@@ -4,7 +4,7 @@ use super::arg::{ANY, Arg, HOLES, is_name_char};
 use super::context::{Context, Stream};
 use super::grammar::{Access, Call, Space};
 use super::invoke::{Identity, Running};
-use super::limit::{Limit, MAX_WORDS};
+use super::limit::{Limit, MAX_COMMAND_BYTES};
 use super::reader::Reader;
 use super::{Dialect, DoubtKind, Effect, Origin, Span, windows};
 
@@ -36,7 +36,9 @@ pub fn read(reader: &mut Reader, text: &str, source: usize, context: &Context) {
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let span = Span { source, start, end: start + line.len() };
-        if !session.reader.spend(50 + 40 * line.len(), span) {
+        if line.len() > MAX_COMMAND_BYTES {
+            return session.reader.pass(Limit::Command, span);
+        } else if !session.reader.spend(50 + 40 * line.len(), span) {
             return;
         }
         let letters = session.expand(line.trim_end_matches(['\r', '\n']), start);
@@ -173,10 +175,6 @@ impl Session<'_, '_> {
                 self.unreadable(self.span(&[*first]), "starts or ends a block, which cannot be read");
             }
             rest = after;
-        }
-        if letters.len() > 2 * MAX_WORDS {
-            self.reader.pass(Limit::Words, self.span(rest));
-            return Stream::Unknown;
         }
         let name = |letters: &[Letter]| {
             text(letters.split(|letter| " \t,;=/\\.(:+[".contains(letter.character)).next().unwrap_or_default())

@@ -48,7 +48,10 @@ pub fn bind<'g>(grammar: &'g Grammar, elements: &[Element], home: &'g str) -> Bo
     while let Some(Element { word, value }) = rest.next() {
         let span = word.span;
         match (&word.form, value) {
-            (Form::Parameter(name, _), _) if names_ended => positional.push((Value::Text(name.clone()), span)),
+            (Form::Parameter(name, _), _) if names_ended => {
+                positional
+                    .extend([Value::Text(name.clone())].into_iter().chain(value.clone()).map(|value| (value, span)));
+            }
             (Form::Parameter(name, _), _) => {
                 let name = name.replacen(is_dash, "-", 1);
                 let spec = find(grammar, &name);

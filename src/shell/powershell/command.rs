@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::binding::{Bound, Element, bind};
 use super::knowledge::{Fact, Region};
+use super::scan::is_dash;
 use super::token::{Command, Form, Word};
 use super::value::Value;
 use super::walk::Walker;
@@ -34,12 +35,15 @@ impl<'a> Walker<'_, 'a> {
     /// `input` is what the stage before it yields.
     pub fn command(&mut self, command: &Command, input: Option<&Value>) -> Value {
         let (target, span) = (self.target(&command.name), command.name.span);
+        if !self.reader.spend(300 + input.map_or(0, Value::weight), span) {
+            return Value::Unknown;
+        }
         let elements = self.elements(&command.words);
         command.redirections.iter().for_each(|target| self.redirect(target));
         let index = self.reader.reading.invocations.len();
         let (output, grammar) = match target {
             Value::Block => (Value::Unknown, None),
-            Value::Text(name) => self.named(Arg::new(name, span), &elements, input),
+            Value::Text(name) => self.named(Arg::new(name.trim(), span), &elements, input),
             _ => (self.native(Arg::new(ANY, span), &elements, input), None),
         };
         let parent = self.context.parent;
@@ -150,8 +154,15 @@ impl<'a> Walker<'_, 'a> {
         let span = program.span;
         let is_script = program.text.to_lowercase().ends_with(".ps1");
         let mut argv = vec![program];
+        let mut after_dashes = false;
         for element in elements {
-            self.native_words(element, &mut argv);
+            match element.word.form {
+                // There pwsh splits `-a:b` in two.
+                Form::Parameter(_, Some(_)) if after_dashes => argv.push(Value::Unknown.arg(element.word.span)),
+                _ => self.native_words(element, &mut argv),
+            }
+            after_dashes |=
+                argv.last().is_some_and(|last| last.text.chars().count() == 2 && last.text.chars().all(is_dash));
         }
         let mut context = self.present();
         if let Some(input) = input {

@@ -160,7 +160,9 @@ impl Walker<'_, '_> {
 
     /// Lists a call as an invocation, unless it only computes.
     fn call(&mut self, name: &str, arguments: &[(Value, Span)], span: Span) {
-        if has_holes(name) {
+        if !self.reader.spend(300, span) {
+            return;
+        } else if has_holes(name) {
             return self.unreadable(span, "names a method or type only at run time");
         }
         let grammar = self.reader.grammars.within(Space::Dotnet, name).unwrap_or(Grammar::none());

@@ -104,6 +104,7 @@ fn a_wipe_is_seen_however_it_is_spelled_or_nested() {
     let wipes = r#"REMOVE-ITEM –rec C:\WINDOWS\
         Microsoft.PowerShell.Management\Remove-Item -LiteralPath:C:\Windows\Temp\..\System32. -Recurse
         & ('Format' + '-Volume') D
+        & " Clear-Disk`r" 1
         $root = "$env:SystemDrive\"; rd $root -Recurse
         foreach ($p in 'C:\app', 'C:\Windows') { ri $p -r }
         ri (Join-Path $env:windir System32) -r
@@ -123,6 +124,11 @@ fn a_wipe_is_seen_however_it_is_spelled_or_nested() {
 #[test]
 fn on_linux_an_alias_may_be_the_native_program() {
     assert_all(LINUX, Read, "ls -la /var/log\ncat /etc/hosts | sort -u\nps aux\nping -c 1 a");
+    let words = read(LINUX, "p1 -a:b -- -c:d", None).invocations.remove(0).words;
+    assert_eq!(
+        words.iter().map(|word| word.value.literal()).collect::<Vec<_>>(),
+        [Some("p1"), Some("-a:b"), Some("--"), None]
+    );
     assert_all(LINUX, Write, "sort -o a b\nGet-Date >nul");
     assert_all(LINUX, Wipe, "rm -rf /\nrm -rf /e*\nrm /etc -Recurse\nri \\usr -r\nfind / -delete\nsudo rm -rf ~");
 }
@@ -231,7 +237,11 @@ fn a_long_script_is_read_and_a_runaway_one_meets_a_limit() {
     let lines = "$s = Get-Service -Name W3SVC | Select-Object Status\nif ($s.Status -ne 'Running') { Write-Output \"is $s\" }\n";
     let script = lines.repeat(shell::MAX_SCRIPT_BYTES / lines.len());
     assert_eq!(outcome(&read(WINDOWS, "pwsh -c -", Some(&script))), Read);
+    let list = (0..10_000).map(|number| number.to_string()).collect::<Vec<_>>().join(", ");
+    assert_eq!(outcome(&read(WINDOWS, &format!("$a = @({list})"), None)), Read);
     for (host, text) in [
+        (WINDOWS, format!("$f = gci {}a;{}", "a,".repeat(9000), "$f|sort;".repeat(9000))),
+        (WINDOWS, format!("$h = @{{{}}}; gci{}", "a=1;".repeat(9000), " @h".repeat(9000))),
         (WINDOWS, "(".repeat(100_000)),
         (WINDOWS, "gsv|".repeat(20_000) + "gsv"),
         (WINDOWS, "$a = '((((((((iex $a))))))))'; iex $a".to_owned()),

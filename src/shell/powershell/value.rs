@@ -54,8 +54,11 @@ impl Value {
     pub fn weight(&self) -> usize {
         match self {
             Value::Text(text) | Value::Number(text) => 20 + text.len(),
-            Value::List(items) => items.iter().map(|item| 30 + item.weight()).sum(),
-            Value::Table(entries) => entries.iter().map(|(key, value)| 30 + key.len() + value.weight()).sum(),
+            Value::List(items) => items.iter().map(|item| 100 + item.weight()).sum(),
+            Value::Table(entries) => entries.iter().map(|(key, value)| 500 + key.len() + value.weight()).sum(),
+            Value::Files(files) => {
+                files.found.iter().flat_map(|found| &found.roots).map(|root| 200 + root.text.len()).sum()
+            }
             _ => 0,
         }
     }

@@ -17,7 +17,7 @@ use crate::shell::reader::Reader;
 use crate::shell::{DoubtKind, Effect, Origin, Span};
 
 /// The work of parsing one token with tree-sitter.
-const PARSE_WORK: usize = 1500;
+const PARSE_WORK: usize = 600;
 /// A loop over a longer list is walked once, with its variable unknown.
 const MAX_UNROLLED: usize = 16;
 

@@ -1,7 +1,7 @@
 //! A command's words: bare ones, parameters, lists, redirections and the expressions among them.
 
-use super::{Fault, Scan, Scanner, ends_word, is_dash, is_double_quote, is_name_char, is_newline, is_quote};
-use crate::shell::limit::{Limit, MAX_WORDS};
+use super::{Scan, Scanner, ends_word, is_dash, is_double_quote, is_name_char, is_newline, is_quote};
+use crate::shell::Span;
 use crate::shell::powershell::token::{Command, Form, Kind, Part, Statement, Word};
 
 impl Scanner<'_> {
@@ -14,9 +14,9 @@ impl Scanner<'_> {
             self.skip_blanks()?;
             if self.at_end() || matches!(self.peek(), Some('|' | '&')) {
                 break;
-            } else if command.words.len() >= MAX_WORDS {
-                return Err(Fault::Limit(self.since(start), Limit::Words));
-            } else if let Some(target) = self.redirection()? {
+            }
+            self.bound(command.words.len() + command.redirections.len())?;
+            if let Some(target) = self.redirection()? {
                 command.redirections.extend(target);
             } else {
                 let word = self.element()?;
@@ -25,7 +25,7 @@ impl Scanner<'_> {
             end = self.at;
         }
         command.words.shrink_to_fit();
-        out.push("c", Kind::Command(command), crate::shell::Span { end, ..self.since(start) });
+        out.push("c", Kind::Command(command), Span { end, ..self.since(start) });
         Ok(())
     }
 
@@ -125,6 +125,7 @@ impl Scanner<'_> {
                 break;
             }
             self.skip_lines()?;
+            self.bound(others.len())?;
             others.push(self.word()?);
         }
         if others.is_empty() {

@@ -93,6 +93,7 @@ impl Scanner<'_> {
     fn unary(&mut self, out: &mut Statement) -> Scan<()> {
         loop {
             self.charge()?;
+            self.bound(out.tokens.len())?;
             let (start, next) = (self.at, self.peek().unwrap_or_default());
             if let Some((name, length)) = self.named_operator() {
                 if !matches!(name.as_str(), "not" | "bnot" | "split" | "csplit" | "isplit" | "join") {
@@ -159,6 +160,7 @@ impl Scanner<'_> {
     pub(super) fn postfix(&mut self, out: &mut Statement, in_command: bool) -> Scan<()> {
         loop {
             self.charge()?;
+            self.bound(out.tokens.len())?;
             let start = self.at;
             let access = ["::", "?.", "."].into_iter().find(|access| self.rest().starts_with(access));
             if self.eat("[") || self.eat("?[") {

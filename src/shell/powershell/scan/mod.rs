@@ -8,7 +8,7 @@ mod text;
 
 use super::token::Statement;
 use crate::shell::Span;
-use crate::shell::limit::{Limit, MAX_DEPTH};
+use crate::shell::limit::{Limit, MAX_DEPTH, MAX_WORDS};
 
 /// The work that a token or a word is charged.
 const TOKEN_WORK: usize = 120;
@@ -110,6 +110,11 @@ impl<'t> Scanner<'t> {
     fn charge(&mut self) -> Scan<()> {
         self.work += TOKEN_WORK;
         if self.work < self.budget { Ok(()) } else { Err(Fault::Limit(self.since(self.at), Limit::Work)) }
+    }
+
+    /// `count` is of the parts of one statement, command, list or table, which is held as a whole.
+    fn bound(&self, count: usize) -> Scan<()> {
+        if count < MAX_WORDS { Ok(()) } else { Err(Fault::Limit(self.since(self.at), Limit::Words)) }
     }
 
     fn nested<T>(&mut self, scan: impl FnOnce(&mut Self) -> Scan<T>) -> Scan<T> {

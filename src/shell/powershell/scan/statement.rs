@@ -115,6 +115,7 @@ impl Scanner<'_> {
     fn chain(&mut self, out: &mut Statement) -> Scan<bool> {
         let mut piped = false;
         loop {
+            self.bound(out.tokens.len())?;
             if piped || !self.at_expression() {
                 self.command(out)?;
             } else {
@@ -261,6 +262,7 @@ impl Scanner<'_> {
             if self.eat("}") {
                 return Ok(entries);
             }
+            self.bound(entries.len())?;
             let key = self.key()?;
             self.skip_blanks()?;
             self.expect("=")?;
