@@ -22,3 +22,4 @@ mod rig;
 mod sandbox;
 mod ssh;
 mod sshd_hosts;
+mod teams;

@@ -2,11 +2,33 @@
 
 use jiff::Timestamp;
 
+use super::Queue;
 use super::grants::entry_of;
 use crate::directory::Directory;
 use crate::store::approvals::State;
 use crate::store::audit::{Entry, Event};
 use crate::store::{StoreError, Transaction};
+
+impl Queue {
+    /// For when gatehouse.toml has just been read, and so is known to say who is gone.
+    pub async fn forget_removed(&self) -> Result<(), StoreError> {
+        let directory = self.directory();
+        self.store
+            .write(move |store| forget_factors(store, &directory).and_then(|()| forget_departed(store, &directory)))
+            .await
+    }
+}
+
+fn forget_factors(store: &Transaction<'_>, directory: &Directory) -> Result<(), StoreError> {
+    for person in store.people_with_factors()? {
+        if directory.caller(&person).and_then(|caller| caller.as_person()).is_none() {
+            store.remove_factors(&person)?;
+            let note = Some("no longer among [people], so their authenticator and invitation are dropped".to_owned());
+            store.record(Event::Revoked, Entry { caller: Some(person), note, ..Entry::default() })?;
+        }
+    }
+    Ok(())
+}
 
 /// Drops the clients of people whom the directory no longer declares, then the grants and undecided or unused requests
 /// of every caller who can no longer log in.

@@ -39,7 +39,9 @@ impl Extent {
         };
         let objection = match self {
             _ if !(Duration::from_secs(1)..=longest).contains(lasts) => limit,
-            _ if request.leeway == Leeway::None => "its tool always needs an approval, which no grant lifts",
+            _ if request.leeway == Leeway::None => {
+                "it always needs an approval, being for an always-ask tool or for several hosts"
+            }
             Extent::Saved(_) if request.exact.is_none() => {
                 "it runs whatever its unseen input says, so it cannot be saved"
             }
@@ -64,12 +66,19 @@ pub fn covers(grant: &Grant, request: &Held, directory: &Directory) -> bool {
 }
 
 impl Queue {
-    /// The grants that cover the request but for its input, saved ones first.
+    /// The grants that cover the request but for its input, saved ones first. None covers what stands rejected.
     pub async fn grants_for(&self, request: &Held, directory: &Directory) -> Result<Vec<Grant>, StoreError> {
         let (holder, exact) = (request.holder.clone(), request.exact.as_ref().map(|exact| exact.request.clone()));
         let found =
             self.store.read(move |store| store.grants_for(&holder, &exact.unwrap_or_default(), Timestamp::now()));
-        Ok(found.await?.into_iter().filter(|grant| covers(grant, request, directory)).collect())
+        let grants: Vec<Grant> = found.await?.into_iter().filter(|grant| covers(grant, request, directory)).collect();
+        let (false, Some(caller)) = (grants.is_empty(), request.entry.caller.clone()) else { return Ok(grants) };
+        let rejected = self.store.read(move |store| store.rejected_items(&caller, Timestamp::now())).await?;
+        let key =
+            |held: &Held| Some((held.exact.clone()?.request, held.entry.host.clone(), held.entry.account.clone()));
+        let is_rejected =
+            key(request).is_some_and(|own| rejected.iter().any(|item| key(&item.request).as_ref() == Some(&own)));
+        Ok(if is_rejected { Vec::new() } else { grants })
     }
 
     pub async fn grants(&self, actor: &Actor) -> Result<Vec<Grant>, StoreError> {

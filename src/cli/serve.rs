@@ -13,14 +13,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::running::Lock;
 use super::{Outcome, edit, first_run};
 use crate::agent::{Folder, Machine, stay_linked};
-use crate::approval::{Authenticators, forget_departed};
+use crate::approval::Authenticators;
 use crate::directory::{AgentKey, Directory, Home, Reach};
 use crate::front::{self, Gateway};
 use crate::gate::Gate;
 use crate::ssh::keys::Key;
 use crate::ssh::listener;
 use crate::ssh::socket::Socket;
-use crate::store::{Store, StoreError};
+use crate::store::Store;
 use crate::target::Targets;
 
 const BACKLOG: u32 = 4096;
@@ -58,8 +58,9 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     }
 
     store.write(|store| store.end_abandoned_runs()).await?;
-    forget(&store, directory.clone()).await?;
     let gate = Gate::new(&directory, store.clone(), Authenticators::open(&home)?).await?;
+    gate.queue.forget_removed().await?;
+    gate.in_force.refresh().await?;
     let (queue, targets) = (gate.queue.clone(), Targets::new(gate.in_force.subscribe(), store.clone()));
     let gateway = Arc::new(Gateway::new(gate, targets));
     let follower = gateway.clone();
@@ -83,7 +84,7 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
                     tracing::warn!("a new `listen` or `agent_listen` takes a restart");
                 }
                 gateway.gate.in_force.reload(&directory).await;
-                if let Err(cause) = forget(&store, directory).await {
+                if let Err(cause) = gateway.gate.queue.forget_removed().await {
                     tracing::error!(%cause, "what belonged to removed callers could not be cleared away");
                 }
                 match embed_agents(&gateway, &mut embedded).and_then(|()| lock.count_reload()) {
@@ -94,10 +95,6 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
             Err(error) => tracing::error!("not reloaded, so the old configuration stays in force: {error}"),
         }
     }
-}
-
-async fn forget(store: &Store, directory: Directory) -> Result<(), StoreError> {
-    store.write(move |store| forget_departed(store, &directory)).await
 }
 
 fn bind(address: SocketAddr, option: &str) -> io::Result<TcpListener> {

@@ -105,7 +105,7 @@ impl Gate {
                     let objection = self.watch(call, &judged).objection();
                     tokio::select! {
                         held = self.hold(call, entry, caller, hosts, judged, input) => held,
-                        objection = objection => Err(Refusal::denied(objection.cause)),
+                        objection = objection => Err(objection.into()),
                     }
                 }
             },
@@ -140,9 +140,13 @@ impl Gate {
     }
 
     async fn permit(&self, mut call: Call, entry: Entry, judged: Judged) -> Result<Permit, Refusal> {
+        let mut watch = self.watch(&call, &judged);
+        if let Err(objection) = Box::pin(watch.check_now()).await {
+            return Err(self.record_refusal(Entry { verdict: Some(Verdict::Deny), ..entry }, objection.into()).await);
+        }
         let (record, by_grant) = (entry.clone(), entry.grant.is_some() && entry.approval.is_none());
         let seq = self.store.write(move |store| store.begin_run(record)).await?;
-        let watch = self.watch(&call, &judged).started(seq, &judged, entry.grant.is_some());
+        let watch = watch.started(seq, &judged, entry.grant.is_some());
         call.gone = call.gone.child_token();
         let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
         Ok(Permit::new(call, judged, run, by_grant))
@@ -204,8 +208,10 @@ impl Gate {
         call.set_stdin(Stdin::Script(start.rsplit_once('\n').map_or(start, |(lines, _)| lines).to_owned()));
         let partial = self.judge(call, entry, hosts).await?;
         call.set_stdin(Stdin::Unseen);
-        let decision = std::cmp::max_by_key(partial.decision, unseen.decision.clone(), |decision| decision.verdict);
-        let judged = Judged { decision: Decision { plan: unseen.decision.plan.clone(), ..decision }, ..unseen };
+        let strictness = |decision: &Decision| (decision.verdict, std::cmp::Reverse(decision.leeway()));
+        let decision = std::cmp::max_by_key(partial.decision, unseen.decision.clone(), strictness);
+        let judged =
+            Judged { decision: Decision { plan: unseen.decision.plan.clone(), opaque: true, ..decision }, ..unseen };
         judged.describe(entry);
         let Patience { silence, total, bytes } = SCRIPT_PATIENCE;
         let limits = format!("UTF-8, at most {bytes} bytes, ending within {total:?} with no pause of {silence:?}");

@@ -76,15 +76,20 @@ impl Watch {
         Watch { started: Some(Started { run, confinement: judged.decision.plan.confinement.clone(), leeway }), ..self }
     }
 
+    /// Reading a script or asking for a confirmation takes time, in which the directory may have changed.
+    pub async fn check_now(&mut self) -> Result<(), Objection> {
+        let directory = self.current.borrow_and_update().clone();
+        self.check(&directory).await?;
+        self.judged_under = Arc::downgrade(&directory);
+        Ok(())
+    }
+
     /// Completes once the work is no longer allowed.
     pub async fn objection(mut self) -> Objection {
         loop {
-            let directory = self.current.borrow_and_update().clone();
-            if let Err(objection) = self.check(&directory).await {
+            if let Err(objection) = self.check_now().await {
                 return objection;
             }
-            self.judged_under = Arc::downgrade(&directory);
-            drop(directory);
             next_change(&mut self.current, self.caller.expires).await;
         }
     }
@@ -124,6 +129,12 @@ impl Watch {
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl From<Objection> for Refusal {
+    fn from(objection: Objection) -> Refusal {
+        Refusal::denied(objection.cause)
     }
 }
 

@@ -154,6 +154,11 @@ impl Transaction<'_> {
         self.rows(&sql, [now.as_millisecond()], read_item)
     }
 
+    pub fn rejected_items(&self, caller: &str, now: Timestamp) -> Result<Vec<Item>, StoreError> {
+        let sql = format!("{ITEM} WHERE state = 'rejected' AND expires > ?1 AND caller = ?2");
+        self.rows(&sql, params![now.as_millisecond(), caller], read_item)
+    }
+
     pub fn pending_count(&self, caller: &str, now: Timestamp) -> Result<u32, StoreError> {
         let sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires > ?1 AND caller = ?2";
         Ok(self.row(sql, params![now.as_millisecond(), caller], |row| Ok(row.get(0)?))?.unwrap_or_default())

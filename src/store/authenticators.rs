@@ -27,6 +27,16 @@ impl Transaction<'_> {
         })
     }
 
+    /// Those with an authenticator or an invitation.
+    pub fn people_with_factors(&self) -> Result<Vec<String>, StoreError> {
+        self.rows("SELECT person FROM authenticators UNION SELECT person FROM invitations", [], |row| Ok(row.get(0)?))
+    }
+
+    pub fn remove_factors(&self, person: &str) -> Result<(), StoreError> {
+        self.execute("DELETE FROM authenticators WHERE person = ?1", [person])?;
+        self.withdraw_invitation(person)
+    }
+
     pub fn put_authenticator(&self, person: &str, authenticator: &Authenticator) -> Result<(), StoreError> {
         let Authenticator { sealed_secret, last_step, failures, locked_until } = authenticator;
         self.execute(

@@ -24,7 +24,10 @@ pub(super) fn draw(state: &mut State, person: &str, buffer: &mut Buffer) {
     let rows = if width < SMALLEST.0 || height < SMALLEST.1 {
         wrap(&[format!("The queue needs {}x{}.", SMALLEST.0, SMALLEST.1).into()], width.into())
     } else {
-        rows(state, person, width, height.into())
+        let read = state.read.len();
+        let first = rows(state, person, width, height.into());
+        // The foot says what is unread, which drawing may just have changed.
+        if state.read.len() == read { first } else { rows(state, person, width, height.into()) }
     };
     for (row, area) in rows.iter().zip(buffer.area.rows()) {
         row.render(area, buffer);

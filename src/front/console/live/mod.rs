@@ -54,7 +54,11 @@ async fn attend(line: &Line, session: &mut Session, mut screen: Screen) -> Resul
             // One that has just gone leaves the list at the next look.
             state.load(gate.queue.item(&actor, &id).await.ok().and_then(|(item, evidence)| Some((item, evidence?))));
         }
-        output.stdout(screen.draw(|buffer| draw::draw(&mut state, actor.name(), buffer))).await?;
+        // Laying out a megabyte of input takes a while.
+        let update = tokio::task::block_in_place(|| screen.draw(|buffer| draw::draw(&mut state, actor.name(), buffer)));
+        if !update.is_empty() {
+            output.stdout(update).await?;
+        }
         let wake = if keys.is_midway() { due.min(Instant::now() + ESCAPE_PATIENCE) } else { due };
         let pressed = tokio::select! {
             typed = timeout_at(wake, input.data()) => match typed {
@@ -96,7 +100,7 @@ async fn carry_out(deed: Deed, gate: &Gate, actor: Actor, state: &mut State) -> 
         Deed::Begin(form) => {
             let named: Vec<_> = state.items.iter().filter(|item| form.ids.contains(&item.id)).cloned().collect();
             check_approval(&actor, &named, &form.usual_extent(), &gate.directory())?;
-            state.mode = Mode::Approving(form);
+            state.begin(Mode::Approving(form));
             return Ok(());
         }
         Deed::Approve { ids, extent, code } => {

@@ -80,9 +80,11 @@ pub(super) enum Deed {
 
 impl State {
     pub fn set_items(&mut self, items: Vec<Item>) {
-        let position = self.position().unwrap_or_default();
+        let pending: BTreeSet<String> = items.iter().map(|item| item.id.clone()).collect();
+        let is_pending = |id: &String| pending.contains(id);
+        let above = self.items.iter().take(self.position().unwrap_or_default());
+        let position = above.filter(|item| is_pending(&item.id)).count();
         self.items = items;
-        let is_pending = |id: &String| self.items.iter().any(|item| item.id == *id);
         self.selected.retain(is_pending);
         self.read.retain(is_pending);
         if let Mode::Approving(Form { ids, .. }) | Mode::Rejecting { ids, .. } = &self.mode
@@ -107,6 +109,17 @@ impl State {
             fields.retain(|field| field.label != "Request");
             Detail { id: item.id, fields, rows: (0, Vec::new()), top: 0, page: 1 }
         });
+    }
+
+    /// Opens a form, over one of the items that it is about: the first that is still unread, if any is.
+    pub fn begin(&mut self, mode: Mode) {
+        if let Mode::Approving(Form { ids, .. }) | Mode::Rejecting { ids, .. } = &mode {
+            let named = self.items.iter().enumerate().filter(|(_, item)| ids.contains(&item.id));
+            if let Some((position, _)) = named.min_by_key(|(_, item)| self.read.contains(&item.id)) {
+                self.go_to(position);
+            }
+        }
+        self.mode = mode;
     }
 
     pub fn position(&self) -> Option<usize> {
@@ -162,7 +175,7 @@ impl State {
             Key::Char('s') => return Some(Deed::Begin(Form::new(self.chosen()?, Reach::Saved))),
             Key::Char('t') => return Some(Deed::Begin(Form::new(self.chosen()?, Reach::Timed))),
             Key::Char('r') => return Some(Deed::Reject { ids: self.chosen()?, reason: None }),
-            Key::Char('R') => self.mode = Mode::Rejecting { ids: self.chosen()?, reason: String::new() },
+            Key::Char('R') => self.begin(Mode::Rejecting { ids: self.chosen()?, reason: String::new() }),
             _ => {}
         }
         None
