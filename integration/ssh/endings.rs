@@ -85,8 +85,11 @@ fn the_tail_of_the_input_reaches_a_command_that_starts_reading_late() {
         let sent = random_bytes(2, length);
         let got = alike(&rig, |route| {
             let mut ssh = rig.ssh("free", route, "until rm go 2>/dev/null; do sleep 0.02; done; sha256sum").start();
-            ssh.stdin.take().unwrap().write_all(&sent).unwrap();
+            // The first part is as much as the windows on every route will take.
+            let (first, rest) = sent.split_at(length.min(2_000_000));
+            ssh.stdin.as_ref().unwrap().write_all(first).unwrap();
             std::fs::write(rig.in_home("go"), "").unwrap();
+            ssh.stdin.take().unwrap().write_all(rest).unwrap();
             ssh.finish().ok()
         });
         assert_eq!(got, sha256(&sent));

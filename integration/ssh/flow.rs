@@ -60,9 +60,7 @@ fn a_caller_that_uploads_without_reading_delays_nobody() {
 /// Two russh peers that both write wait for each other, unless the sockets' buffers hide it.
 #[test]
 fn both_directions_at_once_finish_with_small_socket_buffers() {
-    in_own_network("for file in /proc/sys/net/ipv4/tcp_[rw]mem; do echo 4096 65536 65536 >$file; done", || {
-        // Loopback's usual packets would not fit these buffers.
-        Command::new("ip").args(["link", "set", "lo", "mtu", "1500"]).run().ok();
+    with_small_socket_buffers(|| {
         let rig = Rig::new();
         let sent = random_bytes(4, 6 << 20);
         let intact = alike(&rig, |route| {
@@ -73,13 +71,34 @@ fn both_directions_at_once_finish_with_small_socket_buffers() {
     });
 }
 
-/// russh keeps the queue of a channel that we close first, which here would be over 1 MiB each time.
+/// With more data in flight than the gateway reads ahead, the agent must be the one that goes on reading.
+#[test]
+fn many_transfers_in_both_directions_do_not_lock_an_agents_link() {
+    with_small_socket_buffers(|| {
+        let rig = Rig::new();
+        let transfer =
+            "echo ready >&2; until [ -e go ]; do sleep 0.5; done; head -c 2M /dev/zero & cat >/dev/null; wait";
+        let running = Vec::from_iter((0..48).map(|_| rig.ssh("free", "db1", transfer).feed(vec![0; 3 << 20])));
+        running.iter().for_each(|ssh| drop(ssh.wait_for("ready")));
+        rig.write("home/deploy/go", "");
+        running.into_iter().for_each(|ssh| assert_eq!(ssh.finish().ok().len(), 2 << 20));
+    });
+}
+
+fn with_small_socket_buffers(test: impl FnOnce() + Send) {
+    // Loopback's usual packets would not fit these buffers.
+    let script =
+        "ip link set lo mtu 1500 && for file in /proc/sys/net/ipv4/tcp_[rw]mem; do echo 4096 65536 65536 >$file; done";
+    in_own_network(script, test);
+}
+
+/// russh keeps the queue of a channel that we close first, which here would be most of 1 MiB each time.
 #[test]
 fn transfers_that_are_broken_off_leave_no_memory_behind() {
     let rig = Rig::new();
     let shared = Shared::open(&rig, "free", "db1", &[]);
     let break_off = || {
-        let _download = Unread::start(&mut shared.ssh("head -c 3500K /dev/zero; echo $$ >pid; cat"), Stdio::piped());
+        let _download = Unread::start(&mut shared.ssh("head -c 2900K /dev/zero; echo $$ >pid; cat"), Stdio::piped());
         pid_in(&rig, "pid");
     };
     let resident = || process_figure(rig.gateway().id(), "status", "RssAnon:") << 10;
