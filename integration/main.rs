@@ -16,6 +16,7 @@ mod commands;
 mod files;
 mod first_run;
 mod mcp;
+mod notices;
 mod operator;
 mod pwsh_differential;
 mod rig;

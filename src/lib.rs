@@ -15,6 +15,8 @@ pub mod front;
 pub mod gate;
 pub mod judge;
 pub mod log;
+#[cfg(feature = "gateway")]
+pub mod notice;
 pub mod policy;
 pub mod sftp;
 pub mod shell;

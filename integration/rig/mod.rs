@@ -1,6 +1,7 @@
 //! A gateway, a real sshd (host `web1`) and an agent (host `db1`) on one pretend machine.
 
 mod machine;
+mod mailpit;
 mod mcp;
 mod process;
 
@@ -11,6 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 pub use machine::{AGENT, GATEHOUSE, Machine};
+pub use mailpit::{MAIL, Mailpit};
 pub use mcp::{Mcp, host_text};
 pub use process::{Process, Ran, Start, process_figure, until};
 
@@ -232,10 +234,12 @@ agent_listen = "{{address}}:{AGENT_PORT}"
 [people.alice]
 role = "owner"
 keys = ["{{key:alice}}"]
+email = "alice@example.com"
 policy = "full"
 
 [people.bob]
 keys = ["{{key:bob}}"]
+email = "bob@example.com"
 
 [clients.claude]
 owner = "alice"

@@ -40,7 +40,7 @@ impl Stake<'_> {
     }
 
     /// Whether what was once approved under this name still counts.
-    pub(super) fn stands_by(self, approver: &str, directory: &Directory) -> bool {
+    pub fn stands_by(self, approver: &str, directory: &Directory) -> bool {
         directory.actor(approver).is_some_and(|approver| self.may_approve(&approver, directory))
     }
 

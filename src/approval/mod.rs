@@ -4,6 +4,7 @@ mod approvers;
 mod departures;
 pub mod grants;
 pub mod link;
+mod notices;
 mod totp;
 pub mod view;
 
@@ -16,6 +17,7 @@ use tokio::sync::broadcast;
 pub use approvers::Stake;
 pub use departures::forget_departed;
 pub use grants::Extent;
+pub use notices::ways_to_reach;
 pub use totp::{Authenticators, CodeError};
 
 use crate::directory::{Actor, Current, Directory};
@@ -84,6 +86,7 @@ impl Queue {
     /// None if the caller has too many pending.
     pub async fn submit(&self, draft: Draft, now: Timestamp) -> Result<Option<Item>, StoreError> {
         let Draft { fingerprint, request, evidence, lifetime } = draft;
+        let directory = self.directory();
         let submitted = self.store.write(move |store| {
             if let Some(item) = store.standing_item(&fingerprint, now)? {
                 return Ok(Some(item));
@@ -97,6 +100,7 @@ impl Queue {
             let (decided_by, note, grant) = (None, None, None);
             let item = Item { id, fingerprint, state, created: now, expires, request, decided_by, note, grant };
             store.add_item(&item, &evidence)?;
+            notices::post(store, &item, &directory)?;
             store.record(Event::Requested, item.entry())?;
             Ok(Some(item))
         });
@@ -223,9 +227,7 @@ impl Queue {
             if item.state != State::Pending {
                 return Ok(item);
             }
-            // Another process may have decided it, so look again now and then.
-            let changed = async { while changes.recv().await.is_ok_and(|changed| changed != id) {} };
-            let _ = tokio::time::timeout(EXPIRY_CHECK, changed).await;
+            may_have_changed(&mut changes, id).await;
         }
     }
 
@@ -244,10 +246,11 @@ impl Queue {
             .await
     }
 
-    /// Records each expiry soon after it happens, whether or not a caller is waiting.
+    /// Records each expiry, and the end of each route, soon after it happens, whether or not a caller is waiting.
     pub async fn expire_for_ever(self) {
         loop {
-            if let Err(cause) = self.expire(Timestamp::now()).await {
+            let now = Timestamp::now();
+            if let Err(cause) = self.expire(now).await.and(self.end_routes(now).await) {
                 tracing::error!(%cause, "expired requests could not be recorded");
             }
             tokio::time::sleep(EXPIRY_CHECK).await;
@@ -280,6 +283,12 @@ impl Queue {
         // Nobody need be listening.
         let _ = self.changes.send(item.id.clone());
     }
+}
+
+/// Another process may change the item too, so this completes now and then in any case.
+async fn may_have_changed(changes: &mut broadcast::Receiver<String>, id: &str) {
+    let changed = async { while changes.recv().await.is_ok_and(|changed| changed != id) {} };
+    let _ = tokio::time::timeout(EXPIRY_CHECK, changed).await;
 }
 
 /// Why the actor cannot approve all of these that far, if there is a cause. No code is spent on finding out.

@@ -76,6 +76,7 @@ fn held(owner: &str, approvers: Approvers) -> Held {
     Held {
         entry: Entry { caller: Some("bot".to_owned()), owner: Some(owner.to_owned()), ..Entry::default() },
         approvers,
+        route: None,
         holder: String::new(),
         leeway: Leeway::Timed,
         exact: None,

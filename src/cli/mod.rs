@@ -7,6 +7,7 @@ mod edit;
 mod first_run;
 mod hosts;
 mod import;
+mod notify;
 mod receipt;
 mod recordings;
 mod replay;
@@ -57,6 +58,9 @@ enum Command {
     /// Check what a model says that it did
     #[command(subcommand)]
     Receipt(receipt::Command),
+    /// Try the ways in which approvers are notified
+    #[command(subcommand)]
+    Notify(notify::Command),
     /// Play the recording of a terminal
     Replay(recordings::Replay),
     #[command(flatten)]
@@ -119,6 +123,7 @@ fn run(Arguments { home, command }: Arguments, json: bool) -> Outcome {
             Command::Import(arguments) => import::run(&home()?, arguments).await,
             Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments).await,
             Command::Person(command) => callers::person(&home()?, command).await,
+            Command::Notify(command) => notify::run(&home()?, command).await,
             Command::Console(command) => console::run(&home()?, command, json).await,
             Command::Receipt(command) => receipt::run(&home()?, command),
             Command::Replay(arguments) => recordings::replay(&home()?, &arguments),

@@ -17,6 +17,7 @@ use crate::approval::Authenticators;
 use crate::directory::{AgentKey, Directory, Home, Reach};
 use crate::front::{self, Gateway};
 use crate::gate::Gate;
+use crate::notice::Courier;
 use crate::ssh::keys::Key;
 use crate::ssh::listener;
 use crate::ssh::socket::Socket;
@@ -67,6 +68,7 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     tokio::spawn(async move { follower.gate.in_force.follow_for_ever().await });
     let mut embedded = HashSet::new();
     embed_agents(&gateway, &mut embedded)?;
+    tokio::spawn(Courier::new(store.clone(), queue.clone(), gateway.gate.in_force.subscribe()).deliver_for_ever());
     tokio::spawn(queue.expire_for_ever());
     tokio::spawn(front::serve(gateway.clone(), callers));
     tokio::spawn(serve_hosts(gateway.clone(), agents));

@@ -23,7 +23,7 @@ pub struct Person {
     pub name: String,
     pub role: Role,
     pub role_name: String,
-    pub email: Option<String>,
+    pub email: Option<lettre::Address>,
     pub groups: Vec<String>,
     pub(super) hosts: Vec<WildMatch>,
     /// None for an owner or admin who lists none, and whose clients may then list any.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::web::WebEntry;
-use super::{Login, Permission, Wake};
+use super::{Channel, Login, Mail, Permission, Wake};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
@@ -34,6 +34,8 @@ pub(super) struct File {
     pub clients: Table<ClientEntry>,
     pub hosts: Table<HostEntry>,
     pub policies: Table<Policy>,
+    pub mail: Option<Mail>,
+    pub channels: Table<Channel>,
 }
 
 impl Default for File {
@@ -51,6 +53,8 @@ impl Default for File {
             clients: Table::new(),
             hosts: Table::new(),
             policies: Table::new(),
+            mail: None,
+            channels: Table::new(),
         }
     }
 }
@@ -74,7 +78,7 @@ pub(super) struct PersonEntry {
     pub role: Option<Spanned<String>>,
     pub keys: Vec<Spanned<Key>>,
     pub principals: Option<Vec<Spanned<String>>>,
-    pub email: Option<String>,
+    pub email: Option<lettre::Address>,
     pub hosts: Option<Vec<String>>,
     pub accounts: Option<Vec<String>>,
     pub scopes: Option<Vec<Scope>>,

@@ -65,6 +65,8 @@ impl Directory {
             hosts_by_address: Default::default(),
             host_by_agent_key: Default::default(),
             roster: Default::default(),
+            mail: None,
+            channels: Default::default(),
             stops: HashMap::new(),
         };
         directory.fill(file).map_err(|Mistake(span, cause)| io::Error::other(FileError::at(&name, text, span, cause)))
@@ -76,6 +78,9 @@ impl Directory {
             let web = Web::open(web.into_inner(), &self.home).map_err(|cause| Mistake(span, cause.to_string()))?;
             self.web = Some(Arc::new(web));
         }
+        self.mail = file.mail.map(Arc::new);
+        self.channels =
+            file.channels.into_iter().map(|(name, channel)| (name.to_string(), Arc::new(channel))).collect();
         self.add_policies(file.policies)?;
         for policy in file.member_policies {
             self.named_policy(&policy)?;

@@ -6,6 +6,7 @@ mod home;
 mod host;
 mod in_force;
 mod load;
+mod outlets;
 mod role;
 mod roster;
 mod team;
@@ -24,6 +25,7 @@ pub use home::Home;
 pub use host::{AgentKey, Host, Login, Reach, Sshd, Wake};
 pub use in_force::InForce;
 pub use load::{DEFAULT_POLICY, MAX_HOPS};
+pub use outlets::{Channel, Chat, Endpoint, Mail, MaybeSecret, Secret, Security, Service, Smtp};
 pub use role::{Actor, OPERATOR, Permission, Role};
 pub use web::{TlsFiles, Web};
 
@@ -48,6 +50,8 @@ pub struct Directory {
     pub web: Option<Arc<Web>>,
     pub grammars: Arc<Grammars>,
     pub roster: Arc<Roster>,
+    pub mail: Option<Arc<Mail>>,
+    pub channels: BTreeMap<String, Arc<Channel>>,
     user_authorities: Vec<Key>,
     policies: HashMap<String, Arc<Policy>>,
     member_policies: Vec<String>,

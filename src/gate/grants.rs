@@ -49,6 +49,7 @@ pub(super) fn held(entry: &Entry, judged: &Judged, input: &Input) -> Result<Held
     Ok(Held {
         entry: entry.clone(),
         approvers: case.policy.approval.approvers,
+        route: case.policy.approval.route.clone(),
         holder: caller.identity.clone(),
         leeway,
         // A shell or an interpreter with unseen input is no exact command.

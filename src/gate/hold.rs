@@ -12,7 +12,7 @@ use super::judged::Judged;
 use super::{Call, Conversation, Gate, Hosts};
 use crate::approval::view::{evidence, time_left};
 use crate::approval::{Draft, MAX_PENDING_PER_CALLER, Stake};
-use crate::policy::{Action, FileOperation, Stdin, Tool, Verdict};
+use crate::policy::{Action, FileOperation, Route, Stdin, Tool, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status};
@@ -76,8 +76,16 @@ impl Gate {
         let mut give_up = pin!(sleep(limit.unwrap_or(Duration::MAX)));
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         let mut item = Item { state: item.state_at(Timestamp::now()), ..item.clone() };
+        let (mut news, mut lines) = (self.queue.news_of(&item), Vec::new());
+        if item.state == State::Pending {
+            lines = news.first().await?;
+        }
         while item.state == State::Pending {
+            for line in lines.drain(..) {
+                caller.say(&line).await;
+            }
             tokio::select! {
+                more = news.next() => lines = more?,
                 settled = &mut settled => item = settled?,
                 () = gone.cancelled() => break,
                 () = &mut give_up => break,
@@ -95,9 +103,12 @@ impl Gate {
             State::Expired => Err(not_approved(&item, "has expired, and nothing ran")),
             State::Used => Err(not_approved(&item, "was approved and has run once; sending it again asks anew")),
             State::Rejected => {
-                let by = item.decided_by.as_deref().unwrap_or_default();
-                let reason = item.note.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-                Err(Refusal::new(Status::Denied, format!("request {id} was rejected by {by}{reason}"))
+                let (how, reason) = match (&item.decided_by, item.note) {
+                    (Some(by), reason) => (format!("rejected by {by}"), reason),
+                    (None, cause) => ("denied".to_owned(), cause.or(item.request.route.as_ref().map(Route::silence))),
+                };
+                let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                Err(Refusal::new(Status::Denied, format!("request {id} was {how}{reason}"))
                     .then("Nothing ran. Do not retry or reword this request. Tell your user."))
             }
         }
@@ -118,6 +129,13 @@ impl Gate {
             .people()
             .filter(|person| Stake::from(&draft.request).is_approver(person, &judged.directory));
         let approvers: Vec<String> = approvers.map(|person| person.name.clone()).collect();
+        if let Some(Route { channel, .. }) = settings.route.as_ref().filter(|route| route.denies())
+            && !judged.directory.channels.contains_key(channel)
+        {
+            return Err(Refusal::denied(format!(
+                "this needs approval in channel {channel}, and there is no such channel"
+            )));
+        }
         if approvers.is_empty() {
             let setting = word(&settings.approvers);
             return Err(Refusal::denied(format!(
@@ -182,7 +200,7 @@ pub(super) fn draft(entry: &Entry, judged: &Judged, input: &Input) -> Result<Dra
 /// A digest of everything that an approval binds, and of who may give it.
 fn fingerprint(judged: &Judged, input: &Input) -> Result<String, StoreError> {
     let Judged { caller, place, case, decision, .. } = judged;
-    let who = (&caller.identity, case.policy.approval.approvers);
+    let who = (&caller.identity, case.policy.approval.approvers, &case.policy.approval.route);
     let what = (&place.host.name, &place.account, decision.tool, &case.request.action, &decision.plan.env, input);
     Ok(digest(&[&serde_json::to_vec(&(who, what, &judged.covers, &case.facts.resolved))?]))
 }

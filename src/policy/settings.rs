@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Tool;
 use super::path::{Access, Grant, PathPattern};
+use super::route::Route;
 use super::rule::Commands;
 use super::tunnel::Target;
 use super::wildcard::Wildcard;
@@ -79,6 +80,7 @@ pub struct Approval {
     pub approvers: Approvers,
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "expiry")]
     pub expires: Duration,
+    pub route: Option<Route>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,7 +144,13 @@ impl Default for Policy {
 
 impl Default for Approval {
     fn default() -> Self {
-        Self { tools: Vec::new(), auto: Vec::new(), approvers: Approvers::Connector, expires: Duration::from_mins(10) }
+        Self {
+            tools: Vec::new(),
+            auto: Vec::new(),
+            approvers: Approvers::Connector,
+            expires: Duration::from_mins(10),
+            route: None,
+        }
     }
 }
 

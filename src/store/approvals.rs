@@ -10,7 +10,7 @@ use super::audit::{Entry, word};
 use super::database::{json_in, time_in};
 use super::grants::Exact;
 use super::{StoreError, Transaction};
-use crate::policy::{Approvers, Leeway};
+use crate::policy::{Approvers, Leeway, Route};
 use crate::shell::Origin;
 
 const ITEM: &str =
@@ -39,6 +39,8 @@ pub struct Held {
     #[serde(flatten)]
     pub entry: Entry,
     pub approvers: Approvers,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
     /// The caller's identity.
     pub holder: String,
     pub leeway: Leeway,
@@ -86,12 +88,22 @@ pub enum State {
 }
 
 impl Item {
-    /// The state, even if the expiry has not yet been written down.
+    /// The state, even if an expiry or a route's denial has not yet been written down.
     pub fn state_at(&self, now: Timestamp) -> State {
         match self.state {
             State::Pending | State::Approved if self.expires <= now => State::Expired,
+            State::Pending if self.denied_at().is_some_and(|time| time <= now) => State::Rejected,
             state => state,
         }
+    }
+
+    pub fn route_ends(&self) -> Option<Timestamp> {
+        self.created.checked_add(self.request.route.as_ref()?.timeout).ok()
+    }
+
+    /// When its route denies it, if nobody has decided by then.
+    pub fn denied_at(&self) -> Option<Timestamp> {
+        self.route_ends().filter(|_| self.request.route.as_ref().is_some_and(Route::denies))
     }
 
     /// The request, as the audit log names it.
@@ -116,6 +128,7 @@ impl Transaction<'_> {
 
     /// Writes the item's state, and who decided it. An approver sees a request whole, but nobody needs its secrets later.
     pub fn update_item(&self, item: &Item) -> Result<(), StoreError> {
+        self.withdraw_notices(&item.id)?;
         let mut request = item.request.clone();
         request.entry = request.entry.masked();
         self.execute(

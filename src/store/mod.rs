@@ -7,6 +7,7 @@ pub mod authenticators;
 mod database;
 pub mod grants;
 mod invitations;
+pub mod outbox;
 pub mod roster;
 mod sessions;
 pub mod subscriptions;

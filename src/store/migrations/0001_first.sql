@@ -28,6 +28,29 @@ CREATE TABLE approvals (
 CREATE INDEX approvals_by_fingerprint ON approvals (fingerprint, expires);
 CREATE INDEX approvals_by_state ON approvals (state, expires);
 
+-- Who is to hear of each pending request. The rows go when it is decided.
+CREATE TABLE notices (
+    approval TEXT NOT NULL,
+    recipient TEXT NOT NULL,
+    progress TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    PRIMARY KEY (approval, recipient)
+);
+CREATE INDEX notices_by_progress ON notices (progress, recipient, created);
+
+-- Nobody may send to the recipient until `ends`: one gateway has the lease, or the last message was too recent.
+CREATE TABLE rests (
+    recipient TEXT PRIMARY KEY,
+    ends BIGINT NOT NULL,
+    failures BIGINT NOT NULL
+);
+
+-- Pending requests of which only their route's channel hears, until `ends`.
+CREATE TABLE routes (
+    approval TEXT PRIMARY KEY,
+    ends BIGINT NOT NULL
+);
+
 CREATE TABLE grants (
     id TEXT PRIMARY KEY,
     holder TEXT NOT NULL,
