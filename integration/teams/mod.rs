@@ -5,6 +5,7 @@ mod grants;
 mod live_queue;
 mod managing;
 mod rights;
+mod routes;
 
 use serde_json::Value;
 
