@@ -32,10 +32,11 @@ impl InForce {
         self.sender.subscribe()
     }
 
-    /// Puts a newly read gatehouse.toml in force. It needs no store, so that rights can be narrowed without one.
+    /// Puts a newly read gatehouse.toml in force. If the store fails the old roster serves, so rights can still narrow.
     pub async fn reload(&self, declared: &Directory) {
         let _changing = self.changing.lock().await;
-        self.sender.send_replace(Arc::new(declared.with_roster((*self.get().roster).clone())));
+        let roster = self.store.read(|store| store.roster()).await.unwrap_or_else(|_| (*self.get().roster).clone());
+        self.sender.send_replace(Arc::new(declared.with_roster(roster)));
     }
 
     /// Takes up what has changed in the store.
