@@ -180,6 +180,7 @@ fn bad_calls_get_an_error_that_names_the_cause_and_the_session_goes_on() {
         (json!({ "host": "db1" }), "missing field `command`"),
         (json!({ "host": "db1", "command": "id", "dir": "/" }), "unknown field `dir`"),
         (json!({ "host": "db1", "command": "id", "confirm": "yes" }), "`confirm`"),
+        (json!({ "host": "x".repeat(600), "command": "id" }), "name of a host"),
         (json!({ "host": "db1", "command": "id", "timeout": -1 }), "`timeout`"),
         (json!({ "host": "db1", "command": "id", "timeout": 1e300 }), "`timeout`"),
         (json!({ "host": "db1", "command": "id", "reason": "x".repeat(3000) }), "`reason`"),
@@ -210,6 +211,18 @@ fn a_tool_that_is_ruled_out_is_not_listed() {
     let policies = [("listed", "commands.mode = \"allowlist\""), ("no", "excluded_tools = [\"exec\", \"read_file\"]")];
     let rig = Rig::with_config(&(clients(&policies) + more));
     let all = rig.mcp("free").tools();
+    for tool in rig.mcp("free").request("tools/list", json!({}))["result"]["tools"].as_array().unwrap() {
+        let (schema, description) = (&tool["inputSchema"], tool["description"].as_str().unwrap());
+        assert!(
+            schema["type"] == "object" && schema["additionalProperties"] == false && description.len() > 10,
+            "{tool}"
+        );
+        let required = schema["required"].as_array().into_iter().flatten();
+        assert!(
+            required.map(|name| &schema["properties"][name.as_str().unwrap()]).all(|it| it["type"] == "string"),
+            "{tool}"
+        );
+    }
     assert_eq!(all.len(), 27);
     let missing = |caller| {
         let listed = rig.mcp(caller).tools();

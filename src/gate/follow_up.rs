@@ -84,3 +84,16 @@ impl Hosts for Opened {
         Ok(None)
     }
 }
+
+#[cfg(test)]
+impl Opened {
+    pub fn example() -> Opened {
+        let (action, env) = (policy::Action::Terminal, Default::default());
+        Opened {
+            destination: Destination::from_user("web1"),
+            request: Request { account: "deploy".to_owned(), action, env, tool: None },
+            facts: HostFacts::default(),
+            cleared: Verdict::Allow,
+        }
+    }
+}

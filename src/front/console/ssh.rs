@@ -20,6 +20,8 @@ const MAX_COMMAND_BYTES: usize = 16 << 10;
 /// The Gatehouse console. With no command, at a terminal, it opens the live queue.
 ///
 /// To run a command on a host, use the host's name as the user name: ssh HOST@gateway COMMAND
+///
+/// For an AI client, `ssh gateway mcp` is an MCP server.
 #[derive(Parser)]
 #[command(name = "ssh gateway", bin_name = "ssh gateway", no_binary_name = true, color = clap::ColorChoice::Never)]
 struct Arguments {

@@ -23,6 +23,8 @@ use crate::store::approvals::Item;
 
 /// No call waits for longer unless it is told to, since many clients give up after 60 s.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(40);
+/// With its account.
+const MAX_HOST_BYTES: usize = 512;
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -69,6 +71,12 @@ impl Context {
             .any(|text| text.contains(MASK))
         {
             return Err(masked_content());
+        }
+        // A name that is no host's is still recorded.
+        let listed = arguments.get("hosts").and_then(Value::as_array).into_iter().flatten();
+        let named = arguments.iter().filter(|(name, _)| name.ends_with("host")).map(|(_, host)| host);
+        if named.chain(listed).filter_map(Value::as_str).any(|host| host.len() > MAX_HOST_BYTES) {
+            return Err(Reply::invalid(format!("the name of a host is at most {MAX_HOST_BYTES} bytes long")));
         }
         let caller = line.gateway.gate.identify(&line.origin)?;
         let shelf = line.gateway.handles.shelf_of(&caller);

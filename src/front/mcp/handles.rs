@@ -60,6 +60,7 @@ pub(super) trait Kept: Send + Sync + 'static {
 /// One client's handles of one kind.
 pub(super) struct Rack<T> {
     slots: Arc<Semaphore>,
+    idle: Duration,
     handles: Arc<Mutex<HashMap<String, Entry<T>>>>,
 }
 
@@ -102,7 +103,7 @@ impl Shelf {
 
 impl<T: Kept> Rack<T> {
     fn new() -> Self {
-        Rack { slots: Arc::new(Semaphore::new(MAX_OPEN)), handles: Arc::default() }
+        Rack { slots: Arc::new(Semaphore::new(MAX_OPEN)), idle: IDLE, handles: Arc::default() }
     }
 
     pub fn slot(&self) -> Result<Slot, Reply> {
@@ -122,7 +123,7 @@ impl<T: Kept> Rack<T> {
         forget_oldest_spent(&mut handles);
         let entry = Entry { handle: handle.clone(), used: Instant::now(), _stops_expiry: removed.clone().drop_guard() };
         handles.insert(id.clone(), entry);
-        tokio::spawn(removed.run_until_cancelled_owned(expire(self.handles.clone(), id)));
+        tokio::spawn(removed.run_until_cancelled_owned(expire(self.handles.clone(), id, self.idle)));
         Ok(handle)
     }
 
@@ -154,7 +155,7 @@ fn forget_oldest_spent<T: Kept>(handles: &mut HashMap<String, Entry<T>>) {
     }
 }
 
-async fn expire<T: Kept>(handles: Arc<Mutex<HashMap<String, Entry<T>>>>, id: String) {
+async fn expire<T: Kept>(handles: Arc<Mutex<HashMap<String, Entry<T>>>>, id: String, idle: Duration) {
     let (mut due, mut was_busy) = (Instant::now(), false);
     loop {
         tokio::time::sleep_until(due).await;
@@ -165,9 +166,57 @@ async fn expire<T: Kept>(handles: Arc<Mutex<HashMap<String, Entry<T>>>>, id: Str
         if is_busy || was_busy {
             entry.used = now;
         }
-        (due, was_busy) = (entry.used + IDLE, is_busy);
+        (due, was_busy) = (entry.used + idle, is_busy);
         if due <= now {
             return drop(handles.remove(&id));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It is busy until it keeps some bytes, and cancels a token when it is dropped.
+    struct Work(Mutex<Option<usize>>, #[expect(dead_code, reason = "it acts when dropped")] DropGuard);
+
+    impl Kept for Work {
+        const KIND: &str = "work";
+
+        fn is_busy(&self) -> bool {
+            self.spent().is_none()
+        }
+
+        fn spent(&self) -> Option<usize> {
+            *self.0.lock()
+        }
+    }
+
+    fn add(rack: &Rack<Work>, spent: Option<usize>) -> (String, CancellationToken) {
+        let dropped = CancellationToken::new();
+        let handle = rack.add(Opened::example(), Work(Mutex::new(spent), dropped.clone().drop_guard()));
+        (handle.ok().unwrap().id.clone(), dropped)
+    }
+
+    #[tokio::test]
+    async fn a_handle_expires_when_idle_but_not_while_busy() {
+        let rack = Rack { idle: Duration::from_millis(5), ..Rack::new() };
+        let (busy, busy_dropped) = add(&rack, None);
+        for _ in 0..3 {
+            let (idle, dropped) = add(&rack, Some(0));
+            dropped.cancelled().await;
+            assert!(rack.get(&idle).is_err() && !busy_dropped.is_cancelled());
+        }
+        *rack.get(&busy).ok().unwrap().thing.0.lock() = Some(0);
+        busy_dropped.cancelled().await;
+    }
+
+    #[tokio::test]
+    async fn the_oldest_finished_work_makes_room_and_running_work_stays() {
+        let rack = Rack::new();
+        let (running, _) = add(&rack, None);
+        let finished: Vec<_> = (0..8).map(|_| add(&rack, Some(MAX_SPENT_BYTES / 4)).0).collect();
+        let kept: Vec<bool> = finished.iter().map(|id| rack.get(id).is_ok()).collect();
+        assert!(rack.get(&running).is_ok() && kept == [false, false, false, true, true, true, true, true]);
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::front::mcp::context::{Context, LONGEST_WAIT};
 use crate::front::mcp::handles::Slot;
@@ -18,7 +20,19 @@ const MAX_ENV_BYTES: usize = 64 << 10;
 /// For a call that waits. Longer work is a job.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(1);
 
-/// A command, as a client gave it.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct CommandArguments {
+    command: String,
+    /// The folder to run in, if not the account's home.
+    cwd: Option<String>,
+    /// Variables for the command. Only names that the policy lists reach it.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// The command's whole input.
+    stdin: Option<String>,
+}
+
+/// A command whose parts are within their limits.
 #[derive(Clone)]
 pub(super) struct CommandCall {
     command: String,
@@ -33,6 +47,12 @@ pub(super) struct Launched {
     pub opened: Opened,
     /// The client's variables that the policy keeps from the command.
     withheld: Vec<String>,
+}
+
+impl CommandArguments {
+    pub fn checked(self) -> Result<CommandCall, Reply> {
+        CommandCall::new(self.command, self.cwd, self.env, self.stdin)
+    }
 }
 
 impl CommandCall {

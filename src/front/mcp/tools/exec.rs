@@ -1,11 +1,9 @@
 //! `exec`.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::command::CommandCall;
+use super::command::CommandArguments;
 use super::{Arguments, Nature};
 use crate::front::mcp::context::Context;
 use crate::front::mcp::reply::Answer;
@@ -20,14 +18,8 @@ use crate::policy::Tool;
 pub(super) struct Exec {
     /// A name from list_hosts.
     host: String,
-    command: String,
-    /// The folder to run in, if not the account's home.
-    cwd: Option<String>,
-    /// Variables for the command. Only names that the policy lists reach it.
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    /// The command's whole input.
-    stdin: Option<String>,
+    #[serde(flatten)]
+    run: CommandArguments,
     /// Seconds after which it is killed: 40 by default, at most 3600.
     timeout: Option<f64>,
 }
@@ -37,7 +29,7 @@ impl Arguments for Exec {
     const NATURE: Nature = Nature::RunsCommand;
 
     async fn call(self, context: &Context) -> Answer {
-        let command = CommandCall::new(self.command, self.cwd, self.env, self.stdin)?;
+        let command = self.run.checked()?;
         command.run(Destination::from_user(&self.host), self.timeout, context).await?.answer(context)
     }
 }

@@ -1,6 +1,5 @@
 //! `job_start`, `job_status`, `job_output` and `job_kill`. The gateway holds a job, so it outlives the connection.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::command::{CommandCall, time_limit};
+use super::command::{CommandArguments, time_limit};
 use super::{Arguments, Nature};
 use crate::front::mcp::context::{Context, done};
 use crate::front::mcp::process::{KEPT_BYTES, State};
@@ -26,11 +25,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_hours(7 * 24);
 #[serde(deny_unknown_fields)]
 pub(super) struct JobStart {
     host: String,
-    command: String,
-    cwd: Option<String>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    stdin: Option<String>,
+    #[serde(flatten)]
+    run: CommandArguments,
     /// Seconds after which it is killed: a day by default, at most a week.
     timeout: Option<f64>,
 }
@@ -40,7 +36,7 @@ impl Arguments for JobStart {
     const NATURE: Nature = Nature::RunsCommand;
 
     async fn call(self, context: &Context) -> Answer {
-        let command = CommandCall::new(self.command, self.cwd, self.env, self.stdin)?;
+        let command = self.run.checked()?;
         let (limit, slot) = (time_limit(self.timeout, DEFAULT_TIMEOUT, LONGEST_TIMEOUT)?, context.shelf.jobs.slot()?);
         let call = Call { gone: CancellationToken::new(), ..command.to(Destination::from_user(&self.host), context)? };
         let permit = context.admit(call, command.stdin.clone()).await?;

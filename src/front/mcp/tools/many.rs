@@ -1,12 +1,12 @@
 //! `exec_many`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::command::{CommandCall, waiting_limit};
+use super::command::{CommandArguments, waiting_limit};
 use super::hosts::name_pattern;
 use super::{Arguments, Nature};
 use crate::front::mcp::context::Context;
@@ -35,11 +35,8 @@ pub(super) struct ExecMany {
     /// Adds each host that has all of these tags.
     #[serde(default)]
     tags: Vec<String>,
-    command: String,
-    cwd: Option<String>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    stdin: Option<String>,
+    #[serde(flatten)]
+    run: CommandArguments,
     /// Seconds after which it is killed: 40 by default, at most 3600.
     timeout: Option<f64>,
 }
@@ -50,7 +47,7 @@ impl Arguments for ExecMany {
 
     async fn call(self, context: &Context) -> Answer {
         let (names, limit) = (self.names(context)?, waiting_limit(self.timeout)?);
-        let command = CommandCall::new(self.command, self.cwd, self.env, self.stdin)?;
+        let command = self.run.checked()?;
         if command.size() * names.len() > MAX_TOTAL_BYTES {
             return Err(Reply::invalid(format!(
                 "the command, times the hosts, may be at most {MAX_TOTAL_BYTES} bytes"

@@ -33,6 +33,9 @@ use super::context::Context;
 use super::reply::{Answer, Reply};
 use crate::policy::Tool;
 
+/// An error about an argument repeats it, however long it is.
+const MAX_CAUSE_CHARACTERS: usize = 400;
+
 pub(super) static TOOLS: LazyLock<Vec<Declared>> = LazyLock::new(|| {
     vec![
         declare::<hosts::ListHosts>(),
@@ -83,7 +86,7 @@ enum Nature {
     Reads,
     /// It also takes a `reason`.
     Acts,
-    /// It also takes a `confirm`.
+    /// It runs a command or does as much, so it also takes a `confirm`.
     RunsCommand,
 }
 
@@ -117,7 +120,10 @@ fn declare<T: Arguments>() -> Declared {
         listing: rmcp::model::Tool::new(T::TOOL.to_string(), description, schema).with_annotations(hints),
         call: |arguments, context| {
             Box::pin(async move {
-                let wrong = |error| Reply::invalid(format!("the arguments do not fit `{}`: {error}", T::TOOL));
+                let wrong = |error: serde_json::Error| {
+                    let cause: String = error.to_string().chars().take(MAX_CAUSE_CHARACTERS).collect();
+                    Reply::invalid(format!("the arguments do not fit `{}`: {cause}", T::TOOL))
+                };
                 let arguments: T = serde_json::from_value(arguments.into()).map_err(wrong)?;
                 arguments.call(&context).await
             })
