@@ -103,5 +103,6 @@ fn tls_needs_a_trusted_certificate_and_is_never_done_without() {
     }
     let _https = Mailpit::start(&rig.machine, &["--ui-tls-cert", &certificate, "--ui-tls-key", &key]);
     test("hook", tls, "/dev/null", "secret").refused(1, "certificate");
-    test("hook", tls, &certificate, "secret").ok();
+    // That page takes no POST, and its saying so has come through TLS.
+    test("hook", tls, &certificate, "secret").refused(1, "HTTP 405");
 }
