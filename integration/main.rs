@@ -17,6 +17,7 @@ mod files;
 mod first_run;
 mod mcp;
 mod notices;
+mod operations;
 mod operator;
 mod pwsh_differential;
 mod rig;

@@ -7,6 +7,7 @@ pub mod approval;
 pub mod cli;
 #[cfg(feature = "gateway")]
 pub mod content;
+pub mod counters;
 #[cfg(feature = "gateway")]
 pub mod directory;
 #[cfg(feature = "gateway")]
@@ -18,9 +19,11 @@ pub mod log;
 #[cfg(feature = "gateway")]
 pub mod notice;
 pub mod policy;
+pub mod quota;
 pub mod sftp;
 pub mod shell;
 pub mod ssh;
+pub mod stop;
 #[cfg(feature = "gateway")]
 pub mod store;
 #[cfg(feature = "gateway")]

@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -16,6 +17,7 @@ use super::machine::Machine;
 use super::ready::ReadyCeiling;
 use crate::ssh::keys::Key;
 use crate::ssh::link::JoinToken;
+use crate::stop::{FLUSH, Stop};
 use crate::text::visible;
 
 /// Runs commands for a Gatehouse gateway, within this machine's own ceiling.
@@ -32,7 +34,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Call home to the gateways in agent.toml, and serve them
-    Run,
+    Run {
+        /// How long running requests have to end after SIGTERM
+        #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "TIME")]
+        drain_time: Duration,
+    },
     /// Enrol with a token from `gatehouse host token`, and write agent.toml
     Join { token: JoinToken },
     /// Print this agent's public key, for `agent_key` in gatehouse.toml
@@ -58,20 +64,25 @@ enum CeilingCommand {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let runtime = tokio::runtime::Runtime::new();
-    let Err(error) = runtime.and_then(|runtime| runtime.block_on(run(arguments))) else { return ExitCode::SUCCESS };
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments));
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "gatehouse-agent: {error}");
     ExitCode::FAILURE
 }
 
 async fn run(Arguments { dir, command }: Arguments) -> io::Result<()> {
-    if !matches!(command, Command::Run | Command::Ceiling(CeilingCommand::Check)) {
+    if !matches!(command, Command::Run { .. } | Command::Ceiling(CeilingCommand::Check)) {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
         made.map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", dir.display())))?;
     }
     let folder = Folder::new(&dir)?;
     match command {
-        Command::Run => serve(folder).await,
+        Command::Run { drain_time } => serve(folder, drain_time).await,
         Command::Join { token } => join(folder, token).await,
         Command::Key => writeln!(io::stdout(), "{}", Key::from(&folder.key()?)),
         Command::Ceiling(CeilingCommand::Check) => check(&folder),
@@ -83,8 +94,9 @@ async fn run(Arguments { dir, command }: Arguments) -> io::Result<()> {
     }
 }
 
-async fn serve(folder: Folder) -> io::Result<()> {
+async fn serve(folder: Folder, drain_time: Duration) -> io::Result<()> {
     crate::log::start();
+    let mut stop = Stop::listen()?;
     let (settings, _) = (folder.settings()?, folder.ceiling()?);
     let machine = Arc::new(Machine::open(folder)?);
     if let Err(cause) = &machine.confines {
@@ -95,7 +107,23 @@ async fn serve(folder: Folder) -> io::Result<()> {
         let connect = || async { Ok((dial(gateway).await?, machine.folder.settings()?.gateway_key)) };
         stay_linked(machine.clone(), &gateway.to_string(), connect).await;
     });
-    futures_util::future::join_all(links).await;
+    let drained = async {
+        stop.asked().await;
+        machine.work.close();
+        let was_busy = !machine.work.is_empty();
+        tracing::info!(running = machine.work.len(), "stopping");
+        tokio::select! {
+            () = machine.work.wait() => {}
+            () = stop.patience(drain_time) => tracing::warn!(running = machine.work.len(), "not waiting any longer"),
+        }
+        if was_busy {
+            tokio::time::sleep(FLUSH).await;
+        }
+    };
+    tokio::select! {
+        _ = futures_util::future::join_all(links) => {}
+        () = drained => {}
+    }
     Ok(())
 }
 

@@ -162,7 +162,7 @@ impl Service for Served {
             self.tell(Event::Worn);
         }
         let (served, connection) = (self.clone(), connection.clone());
-        tokio::spawn(async move {
+        self.machine.work.spawn(async move {
             let obeyed = served.obey(&mut session, &connection).await;
             // If these fail, the gateway has closed the channel.
             let _ = match obeyed {
@@ -203,6 +203,8 @@ impl Served {
             }
             Order::Facts { account } => Answer::Facts(self.machine.facts(&account).await?),
             Order::Ceiling => Answer::Ceiling(self.machine.ceiling()?),
+            Order::Checkup => Answer::Checkup(self.machine.checkup()),
+            Order::Run(_) if self.machine.work.is_closed() => return Err(Refusal::stopping("the host's agent")),
             Order::Run(job) => {
                 let cleared = self.machine.clear(*job).await?;
                 // A long request must not keep the link's events open after the link has ended.

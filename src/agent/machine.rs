@@ -4,18 +4,21 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use russh::server::Config;
+use tokio_util::task::TaskTracker;
 
 use super::account::Account;
 use super::folder::Folder;
+use super::sandbox::Means;
 use super::{disk, sandbox};
 use crate::judge;
 use crate::policy::{self, Case, Ceiling, HostFacts, Plan, Verdict};
-use crate::ssh::link::Job;
+use crate::ssh::link::{Checkup, Job};
 use crate::ssh::refusal::Refusal;
 use crate::ssh::session::Terminal;
-use crate::ssh::settings::{self, MAX_LINK_CHANNELS};
+use crate::ssh::settings;
 
 /// The host that the agent speaks for.
 pub struct Machine {
@@ -23,6 +26,8 @@ pub struct Machine {
     pub(super) ssh: Arc<Config>,
     /// Whether the kernel was seen to confine a command, or why not.
     pub confines: Result<(), sandbox::Unavailable>,
+    /// The requests that are running. It is closed when the agent is told to stop.
+    pub(super) work: TaskTracker,
 }
 
 /// A request that this machine has agreed to. Only `Machine::clear` makes one.
@@ -36,8 +41,8 @@ pub(super) struct Cleared {
 
 impl Machine {
     pub fn open(folder: Folder) -> io::Result<Machine> {
-        let ssh = Arc::new(settings::server(folder.key()?, None, MAX_LINK_CHANNELS));
-        Ok(Machine { folder, ssh, confines: sandbox::probe().map(|_| ()) })
+        let ssh = Arc::new(settings::agent(folder.key()?));
+        Ok(Machine { folder, ssh, confines: sandbox::probe().map(|_| ()), work: TaskTracker::new() })
     }
 
     pub(super) fn ceiling(&self) -> Result<Arc<Ceiling>, Refusal> {
@@ -45,6 +50,14 @@ impl Machine {
             tracing::error!(%cause, "the agent runs nothing until its ceiling is mended");
             Refusal::denied(format!("the host has no usable ceiling: {cause}"))
         })
+    }
+
+    pub(super) fn checkup(&self) -> Checkup {
+        Checkup {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            time: SystemTime::now(),
+            has_namespaces: sandbox::probe().map(|means| means == Means::Namespaces).map_err(|cause| cause.to_string()),
+        }
     }
 
     pub(super) async fn facts(&self, account: &str) -> Result<HostFacts, Refusal> {

@@ -70,7 +70,7 @@ pub(super) async fn listen(
         let (connection, host) = (connection.clone(), host.to_owned());
         tokio::spawn(async move {
             let origin = (&*origin.ip().to_string(), origin.port().into());
-            if let Ok((mut input, output)) = connection.forward((&host, port), origin).await {
+            if let Ok((mut input, output)) = connection.forward((&host, port), origin, None).await {
                 carry(stream, &mut input, &output).await;
                 let _ = output.close().await;
             }

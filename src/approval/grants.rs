@@ -137,6 +137,7 @@ pub(super) fn give(
         hosts.insert(0, host);
     }
     let grant = Grant {
+        given: now,
         id: unused_id(store, "g-")?,
         caller: entry.caller.clone().unwrap_or_default(),
         holder: holder.clone(),

@@ -27,7 +27,6 @@ use crate::store::audit::{Entry, Event, word};
 use crate::store::grants::Grant;
 use crate::store::{Store, StoreError, Transaction};
 
-pub const MAX_PENDING_PER_CALLER: u32 = 20;
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 /// Without the letters and digits that are taken for each other.
 const ID_ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
@@ -87,12 +86,12 @@ impl Queue {
     pub async fn submit(&self, draft: Draft, now: Timestamp) -> Result<Option<Item>, StoreError> {
         let Draft { fingerprint, request, evidence, lifetime } = draft;
         let directory = self.directory();
+        let most = self.directory().limits.pending().value;
         let submitted = self.store.write(move |store| {
             if let Some(item) = store.standing_item(&fingerprint, now)? {
                 return Ok(Some(item));
             }
-            if store.pending_count(request.entry.caller.as_deref().unwrap_or_default(), now)? >= MAX_PENDING_PER_CALLER
-            {
+            if store.pending_count(request.entry.caller.as_deref().unwrap_or_default(), now)? >= most {
                 return Ok(None);
             }
             let expires = now.checked_add(lifetime).map_err(StoreError::new)?;

@@ -143,7 +143,7 @@ async fn time_ends_pending_approved_and_rejected_requests_alike() {
 #[tokio::test]
 async fn a_caller_has_a_limited_number_pending() {
     let bench = Bench::new().await;
-    for n in 0..MAX_PENDING_PER_CALLER {
+    for n in 0..crate::directory::Limits::default().pending().value {
         bench.hold(&n.to_string()).await;
     }
     assert!(bench.submit("one more").await.is_none());

@@ -66,7 +66,8 @@ impl Authenticators {
         let Some(mut authenticator) = store.authenticator(person)? else {
             return Ok(Err(CodeError::NotEnrolled(person.to_owned())));
         };
-        if now < authenticator.locked_until {
+        // A longer wait than any that is given was reckoned on a clock that has since been set back.
+        if now < authenticator.locked_until && authenticator.locked_until.duration_since(now) <= LONGEST_WAIT {
             return Ok(Err(CodeError::BackingOff(authenticator.locked_until.duration_since(now).as_secs() + 1)));
         }
         let secret = self.unseal(person, &authenticator.sealed_secret).ok_or_else(|| {

@@ -3,6 +3,7 @@
 mod callers;
 mod check;
 mod console;
+mod doctor;
 mod edit;
 mod first_run;
 mod hosts;
@@ -45,6 +46,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Explain what a policy says to a command, without running it
     Check(check::Args),
+    /// Check the configuration, file modes, the clock, each host and each channel, and say what to mend
+    Doctor(doctor::Arguments),
     /// Add and test hosts
     #[command(subcommand)]
     Host(hosts::Command),
@@ -119,6 +122,7 @@ fn run(Arguments { home, command }: Arguments, json: bool) -> Outcome {
         match command {
             Command::Serve(arguments) => serve::run(home()?, arguments).await,
             Command::Check(arguments) => check::run(home(), arguments).await,
+            Command::Doctor(arguments) => doctor::run(&home()?, arguments).await,
             Command::Host(command) => hosts::run(&home()?, command).await,
             Command::Import(arguments) => import::run(&home()?, arguments).await,
             Command::SshConfig(arguments) => ssh_config::run(&home()?, arguments).await,

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::process::{Flock, FlockType, Signal, fcntl_getlk, kill_process};
+use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, kill_process};
 
 use crate::directory::Home;
 
@@ -48,6 +48,11 @@ pub(super) async fn reload(home: &Home) -> io::Result<bool> {
         Ok(true)
     };
     tokio::time::timeout(RELOAD_DEADLINE, reloaded).await.map_err(|_| not_reloaded())?
+}
+
+/// The process that serves this home.
+pub(super) fn gateway(home: &Home) -> io::Result<Option<Pid>> {
+    Ok(holder(home)?.and_then(|holder| holder.pid))
 }
 
 pub(super) fn is_serving(home: &Home) -> io::Result<bool> {

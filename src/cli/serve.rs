@@ -1,4 +1,4 @@
-//! `gatehouse serve`: puts the parts together, and reloads on SIGHUP.
+//! `gatehouse serve`: puts the parts together, reloads on SIGHUP, and drains on SIGTERM.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::running::Lock;
-use super::{Outcome, edit, first_run};
+use super::{Outcome, doctor, edit, first_run};
 use crate::agent::{Folder, Machine, stay_linked};
 use crate::approval::Authenticators;
 use crate::directory::{AgentKey, Directory, Home, Reach};
@@ -21,6 +21,7 @@ use crate::notice::Courier;
 use crate::ssh::keys::Key;
 use crate::ssh::listener;
 use crate::ssh::socket::Socket;
+use crate::stop::{FLUSH, Stop};
 use crate::store::Store;
 use crate::target::Targets;
 
@@ -43,13 +44,15 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).map_err(io::Error::from)?;
     // Before the lock is taken, since whoever finds the lock may send it.
     let mut hangup = signal(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (checkups, mut stop) = (signal(SignalKind::user_defined1())?, Stop::listen()?);
     let mut lock = Lock::take(&home)?;
 
     let mut directory = edit::current(&home)?;
-    let declared = (directory.listen, directory.agent_listen);
-    let callers = bind(arguments.listen.unwrap_or(directory.listen), "listen")?;
-    let agents = bind(arguments.agent_listen.unwrap_or(directory.agent_listen), "agent-listen")?;
+    let addresses = |directory: &Directory| (directory.listen, directory.agent_listen, directory.metrics_listen);
+    let declared = addresses(&directory);
+    let callers = bind(arguments.listen.unwrap_or(directory.listen), "--listen")?;
+    let agents = bind(arguments.agent_listen.unwrap_or(directory.agent_listen), "--agent-listen")?;
+    let metrics = directory.metrics_listen.map(|address| bind(address, "metrics_listen")).transpose()?;
     let (callers_at, agents_at) = (callers.local_addr()?, agents.local_addr()?);
     let store = Store::open(&home.database())?;
     let mut welcome = String::new();
@@ -72,18 +75,21 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     tokio::spawn(queue.expire_for_ever());
     tokio::spawn(front::serve(gateway.clone(), callers));
     tokio::spawn(serve_hosts(gateway.clone(), agents));
+    if let Some(metrics) = metrics {
+        tokio::spawn(front::status::serve(gateway.clone(), metrics));
+    }
+    tokio::spawn(doctor::answer_for_ever(gateway.clone(), checkups));
     writeln!(io::stdout(), "{welcome}Listening for callers on {callers_at} and for agents on {agents_at}")?;
 
     loop {
         tokio::select! {
             _ = hangup.recv() => {}
-            _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
-            _ = interrupt.recv() => return Ok(ExitCode::SUCCESS),
+            () = stop.asked() => return drain(&gateway.gate, &mut stop).await,
         }
         match Directory::load(&home) {
             Ok(directory) => {
-                if welcome.is_empty() && (directory.listen, directory.agent_listen) != declared {
-                    tracing::warn!("a new `listen` or `agent_listen` takes a restart");
+                if welcome.is_empty() && addresses(&directory) != declared {
+                    tracing::warn!("a new `listen`, `agent_listen` or `metrics_listen` takes a restart");
                 }
                 gateway.gate.in_force.reload(&directory).await;
                 if let Err(cause) = gateway.gate.queue.forget_removed().await {
@@ -99,6 +105,18 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     }
 }
 
+async fn drain(gate: &Gate, stop: &mut Stop) -> Outcome {
+    let (requests, time) = (gate.drain.requests(), gate.limits().drain_time());
+    tracing::info!(requests, "stopping");
+    gate.drain.finish(stop.patience(time)).await;
+    if gate.usages().iter().any(|usage| usage.channels.level() > 0) || requests > 0 {
+        tokio::time::sleep(FLUSH).await;
+    }
+    gate.store.write(|store| store.end_abandoned_runs()).await?;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
 fn bind(address: SocketAddr, option: &str) -> io::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -107,7 +125,7 @@ fn bind(address: SocketAddr, option: &str) -> io::Result<TcpListener> {
         socket.listen(BACKLOG)
     };
     bind().map_err(|error| {
-        io::Error::other(format!("cannot listen on {address}: {error}; give --{option} another address"))
+        io::Error::other(format!("cannot listen on {address}: {error}; give {option} another address"))
     })
 }
 
@@ -116,7 +134,10 @@ async fn serve_hosts(gateway: Arc<Gateway>, agents: TcpListener) {
         let gateway = gateway.clone();
         async move { gateway.targets.welcome(socket, &from.to_string()).await }
     };
-    tokio::join!(listener::accept(agents, welcome), gateway.targets.tidy_for_ever());
+    tokio::join!(
+        listener::accept(agents, || gateway.gate.limits().before_login(), welcome),
+        gateway.targets.tidy_for_ever()
+    );
 }
 
 /// Starts an agent in this process for each `agent = "embedded"` host that has none yet.

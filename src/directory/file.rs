@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::web::WebEntry;
-use super::{Channel, Login, Mail, Permission, Wake};
+use super::{Channel, Limits, Login, Mail, Permission, Wake};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
@@ -24,6 +24,8 @@ pub(super) type Table<T> = BTreeMap<Spanned<Name>, T>;
 pub(super) struct File {
     pub listen: SocketAddr,
     pub agent_listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub limits: Limits,
     pub names: Vec<String>,
     pub user_ca_keys: Vec<Key>,
     pub member_policies: Vec<Spanned<String>>,
@@ -43,6 +45,8 @@ impl Default for File {
         File {
             listen: (Ipv4Addr::LOCALHOST, 2222).into(),
             agent_listen: (Ipv4Addr::LOCALHOST, 2223).into(),
+            metrics_listen: None,
+            limits: Limits::default(),
             names: Vec::new(),
             user_ca_keys: Vec::new(),
             member_policies: Vec::new(),

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use super::GatewayKeys;
 use crate::ssh::keys::load_or_create;
 
+/// With less, the disk counts as full: the record of one long script would not fit.
+pub const LEAST_FREE_BYTES: u64 = 1 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
 
@@ -40,6 +43,16 @@ impl Home {
     /// Locked by the gateway that is serving.
     pub fn lock(&self) -> PathBuf {
         self.0.join("serve.lock")
+    }
+
+    /// Where the gateway leaves its answer for `gatehouse doctor`.
+    pub fn checkup(&self) -> PathBuf {
+        self.0.join("checkup.json")
+    }
+
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::statvfs(&self.0)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     pub fn grammars(&self) -> PathBuf {

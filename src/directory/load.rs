@@ -50,6 +50,8 @@ impl Directory {
             home: home.clone(),
             listen: file.listen,
             agent_listen: file.agent_listen,
+            metrics_listen: file.metrics_listen,
+            limits: file.limits,
             names: gateway_names(&file.names, file.listen),
             keys: Arc::new(home.keys()?),
             web: None,

@@ -5,6 +5,7 @@ mod file;
 mod home;
 mod host;
 mod in_force;
+mod limits;
 mod load;
 mod outlets;
 mod role;
@@ -21,9 +22,10 @@ use russh::keys::{Certificate, PrivateKey};
 
 pub use caller::{Caller, Credential, Person};
 pub use file::Name;
-pub use home::Home;
+pub use home::{Home, LEAST_FREE_BYTES};
 pub use host::{AgentKey, Host, Login, Reach, Sshd, Wake};
 pub use in_force::InForce;
+pub use limits::Limits;
 pub use load::{DEFAULT_POLICY, MAX_HOPS};
 pub use outlets::{Channel, Chat, Endpoint, Mail, MaybeSecret, Secret, Security, Service, Smtp};
 pub use role::{Actor, OPERATOR, Permission, Role};
@@ -44,6 +46,8 @@ pub struct Directory {
     pub home: Home,
     pub listen: SocketAddr,
     pub agent_listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub limits: Limits,
     /// What callers call the gateway, the usual name first.
     pub names: Vec<String>,
     pub keys: Arc<GatewayKeys>,

@@ -38,7 +38,7 @@ async fn run(line: &Line, session: &mut Session) -> Result<Ending, Refusal> {
 
     let (permit, recording) = match terminal {
         Some(terminal) => {
-            let (permit, recording) = Recording::of(permit, &gate.directory().home, terminal).await?;
+            let (permit, recording) = Recording::of(permit, &gate.directory(), terminal).await?;
             (permit, Some(recording))
         }
         None => (permit, None),

@@ -10,7 +10,7 @@ use russh::server::Config;
 
 use crate::directory::Directory;
 use crate::ssh::keys::{Claim, certify};
-use crate::ssh::settings::{self, MAX_CHANNELS};
+use crate::ssh::settings;
 
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
@@ -39,7 +39,8 @@ impl Identities {
         }
         let claim = Claim { kind: CertType::Host, id: "gatehouse", principals: names, lifetime: LIFETIME };
         let certificate = certify(&directory.keys.host, &claim, &directory.keys.authority)?;
-        let config = Arc::new(settings::server(directory.keys.host.clone(), Some(certificate), MAX_CHANNELS));
+        let channels = directory.limits.channels_per_connection().value as usize;
+        let config = Arc::new(settings::server(directory.keys.host.clone(), Some(certificate), channels));
         minted.by_names.insert(id, (SystemTime::now(), config.clone()));
         Ok(config)
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use russh::server::Config;
-use tokio::sync::Semaphore;
 
 use super::visit::HostVisit;
 use super::{Gateway, Line};
@@ -19,26 +18,12 @@ use crate::ssh::server::{self, Door, Proof};
 use crate::ssh::session::Tunnel;
 use crate::ssh::socket::Socket;
 
-/// Each inner connection can have channels of its own, so they are limited more tightly than channels are.
-const MAX_JUMPS: usize = 128;
-
-/// The jumps of one connection.
-#[derive(Clone)]
-pub(super) struct Jumps(Arc<Semaphore>);
-
-impl Default for Jumps {
-    fn default() -> Jumps {
-        Jumps(Arc::new(Semaphore::new(MAX_JUMPS)))
-    }
-}
-
-pub(super) async fn serve(line: Line, jumps: Jumps, tunnel: Tunnel) {
+pub(super) async fn serve(line: Line, tunnel: Tunnel) {
     let Tunnel { host, port, input, output, opening } = tunnel;
-    let found = InnerDoor::find(&line, &Address::new(&host, port)).and_then(|door| {
-        let too_many = |_| Refusal::unavailable(format!("a connection may have {MAX_JUMPS} jumps at once"));
-        Ok((jumps.0.try_acquire_owned().map_err(too_many)?, door.config()?, door))
-    });
-    let (_turn, config, door) = match found {
+    let limits = line.gateway.gate.limits();
+    let found = InnerDoor::find(&line, &Address::new(&host, port))
+        .and_then(|door| Ok((line.usage.connect(&limits)?, door.config()?, door)));
+    let (_place, config, door) = match found {
         Ok(found) => found,
         Err(refusal) => {
             let entry = subject_of(&Action::Tunnel { host, port });
@@ -48,8 +33,12 @@ pub(super) async fn serve(line: Line, jumps: Jumps, tunnel: Tunnel) {
     opening.accept().await;
     let socket = Socket::new(tokio::io::join(input, output.writer()));
     let switch = socket.switch();
+    switch.charge_to(line.usage.held.bytes(limits.held_mib()));
     let inner = Box::pin(server::serve(config, socket, door));
-    output.gone().run_until_cancelled(async { tokio::join!(inner, expect_login(&switch)) }).await;
+    output
+        .gone()
+        .run_until_cancelled(async { tokio::join!(inner, expect_login(&switch, limits.before_login().time)) })
+        .await;
     // If this fails, the caller has closed it.
     let _ = output.close().await;
 }

@@ -12,6 +12,7 @@ mod recording;
 mod relay;
 mod server;
 mod sniff;
+pub mod status;
 mod tunnel;
 mod visit;
 
@@ -22,8 +23,10 @@ use tokio_util::sync::CancellationToken;
 pub use recording::replay;
 pub use server::serve;
 
-use crate::gate::{Call, Destination, Gate, Origin};
+use crate::gate::{Call, Destination, Gate, Origin, Usage};
 use crate::policy::Action;
+use crate::ssh::refusal::Refusal;
+use crate::ssh::server::Room;
 use crate::target::Targets;
 
 /// What every front end works with.
@@ -45,10 +48,20 @@ impl Gateway {
 struct Line {
     gateway: Arc<Gateway>,
     origin: Arc<Origin>,
+    usage: Arc<Usage>,
     destination: Destination,
 }
 
 impl Line {
+    fn room(&self) -> Result<Room, Refusal> {
+        self.usage.open_channel(&self.gateway.gate.limits())
+    }
+
+    /// Counts a request that opens no channel.
+    fn pace(&self) -> Result<(), Refusal> {
+        self.usage.pace(&self.gateway.gate.limits())
+    }
+
     fn call(&self, action: Action, gone: &CancellationToken) -> Call {
         Call::new(self.origin.clone(), self.destination.clone(), action, gone.clone())
     }

@@ -3,19 +3,21 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::directory::Home;
-use crate::gate::Permit;
+use crate::directory::{Directory, Home, Limits};
+use crate::gate::{Permit, Usage};
 use crate::ssh::refusal::Refusal;
 use crate::ssh::session::Terminal;
 
-const MAX_RECORDING_BYTES: usize = 32 << 20;
 /// For a client that has no terminal of its own to take a size from. Players refuse a size of zero.
 const USUAL_SIZE: (u32, u32) = (80, 24);
+/// What a file takes on disk, however little it holds.
+const SMALLEST_FILE: usize = 4096;
 /// A replay skips the rest of a longer pause.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -27,15 +29,21 @@ pub(super) struct Recording {
 struct Tape {
     /// None once it is full or has failed.
     file: Option<File>,
-    bytes: usize,
+    bytes: i64,
+    usage: Arc<Usage>,
+    limits: Limits,
     /// The start of a character whose rest is still to come.
     unfinished: Vec<u8>,
 }
 
 impl Recording {
     /// A terminal that cannot be recorded does not start.
-    pub async fn of(permit: Permit, home: &Home, terminal: &Terminal) -> Result<(Permit, Recording), Refusal> {
-        match Recording::begin(home, permit.id(), terminal) {
+    pub async fn of(
+        permit: Permit,
+        directory: &Directory,
+        terminal: &Terminal,
+    ) -> Result<(Permit, Recording), Refusal> {
+        match Recording::begin(&directory.home, permit.id(), terminal, permit.usage().clone(), directory.limits) {
             Ok(recording) => Ok((permit, recording)),
             Err(error) => {
                 let cause = format!("the terminal could not be recorded, so it did not start: {error}");
@@ -44,7 +52,8 @@ impl Recording {
         }
     }
 
-    fn begin(home: &Home, run: i64, terminal: &Terminal) -> io::Result<Recording> {
+    fn begin(home: &Home, run: i64, terminal: &Terminal, usage: Arc<Usage>, limits: Limits) -> io::Result<Recording> {
+        usage.record(SMALLEST_FILE, limits.recordings_mib_per_day()).map_err(io::Error::other)?;
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(home.recording(run)?)?;
         let header = json!({
             "version": 2,
@@ -56,7 +65,7 @@ impl Recording {
         file.write_all(format!("{header}\n").as_bytes())?;
         Ok(Recording {
             began: Instant::now(),
-            tape: Mutex::new(Tape { file: Some(file), bytes: 0, unfinished: Vec::new() }),
+            tape: Mutex::new(Tape { file: Some(file), bytes: 0, usage, limits, unfinished: Vec::new() }),
         })
     }
 
@@ -83,8 +92,9 @@ impl Tape {
         let Some(file) = &mut self.file else { return };
         let event = |kind, text| format!("{}\n", json!([at.as_micros() as f64 / 1e6, kind, text]));
         let mut line = event(kind, text);
-        self.bytes += line.len();
-        let full = self.bytes > MAX_RECORDING_BYTES;
+        self.bytes += line.len() as i64;
+        let full = self.usage.record(line.len(), self.limits.recordings_mib_per_day()).is_err()
+            || self.bytes > self.limits.recording_mib().bytes();
         if full {
             line = event("o", "\r\n[gatehouse: the recording ends here, at its size limit]\r\n");
         }
@@ -120,7 +130,8 @@ mod tests {
     fn played(record: impl FnOnce(&Recording)) -> (String, usize) {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::new(folder.path()).unwrap();
-        record(&Recording::begin(&home, 1, &Terminal::default()).unwrap());
+        let usage = Arc::new(Usage::new("claude"));
+        record(&Recording::begin(&home, 1, &Terminal::default(), usage, Limits::default()).unwrap());
         let (cast, mut shown) = (std::fs::read(home.recording(1).unwrap()).unwrap(), Vec::new());
         replay(cast.as_slice(), None, &mut shown).unwrap();
         (String::from_utf8(shown).unwrap(), cast.len())
@@ -136,6 +147,6 @@ mod tests {
     #[test]
     fn a_recording_stops_at_its_limit_and_says_so() {
         let (shown, size) = played(|recording| (0..40).for_each(|_| recording.output(&vec![b'x'; 1 << 20])));
-        assert!(size < MAX_RECORDING_BYTES + 1000 && shown.ends_with("size limit]\r\n"));
+        assert!(size < (32 << 20) + 1000 && shown.ends_with("size limit]\r\n"));
     }
 }

@@ -10,9 +10,8 @@ use super::relay::{CARRIES_SSH, Caller, Kind, relay};
 use crate::gate::{Call, Conversation, Outcome, subject_of};
 use crate::policy::{Action, Tool};
 use crate::ssh::refusal::Refusal;
-use crate::ssh::server::Connection;
+use crate::ssh::server::{Connection, Room};
 use crate::ssh::session::Tunnel;
-use crate::ssh::settings::MAX_CHANNELS;
 use crate::store::audit::Entry;
 use crate::target::{Incoming, Listening};
 
@@ -52,7 +51,7 @@ pub(super) async fn listen(
     let call = Call { wait: Some(Duration::ZERO), ..line.call(Action::Listen { host: host.to_owned(), port }, &stop) };
     let listening = targets.listen(gate.admit(call, &mut Silence, targets).await.ok()?).await.ok()?;
     let port = listening.port;
-    tokio::spawn(pass_on(listening, host.to_owned(), connection, stop));
+    tokio::spawn(pass_on(line.clone(), listening, host.to_owned(), connection, stop));
     Some(port)
 }
 
@@ -68,11 +67,14 @@ pub(super) async fn refuse_socket(line: &Line, path: &str) {
 
 /// SSH has no way to give the caller the cause, so only the audit log has it.
 async fn turn_away(line: &Line, entry: Entry, cause: &str) {
+    if line.pace().is_err() {
+        return;
+    }
     let entry = Entry { host: Some(line.destination.host.clone()), ..entry };
     Box::pin(line.gateway.gate.turn_away(&line.origin, entry, Refusal::denied(cause))).await;
 }
 
-async fn pass_on(mut listening: Listening, host: String, connection: Connection, stop: CancellationToken) {
+async fn pass_on(line: Line, mut listening: Listening, host: String, connection: Connection, stop: CancellationToken) {
     let (mut connections, mut total) = (JoinSet::new(), Outcome::default());
     let mut add = |outcome: Outcome| {
         total.bytes_in += outcome.bytes_in;
@@ -82,8 +84,11 @@ async fn pass_on(mut listening: Listening, host: String, connection: Connection,
     loop {
         tokio::select! {
             incoming = listening.accept() => match incoming {
-                Some(_) if connections.len() >= MAX_CHANNELS => {}
-                Some(incoming) => drop(connections.spawn(carry(incoming, host.clone(), listening.port, connection.clone()))),
+                Some(_) if connections.len() >= line.gateway.gate.limits().channels_per_connection().value as usize => {}
+                // One that there is no room for is dropped, and so refused.
+                Some(incoming) => if let Ok(room) = line.room() {
+                    connections.spawn(carry(incoming, (host.clone(), listening.port), connection.clone(), room));
+                },
                 None => break,
             },
             Some(Ok(outcome)) = connections.join_next() => add(outcome),
@@ -98,8 +103,8 @@ async fn pass_on(mut listening: Listening, host: String, connection: Connection,
     listening.finish(total).await;
 }
 
-async fn carry(incoming: Incoming, host: String, port: u16, connection: Connection) -> Outcome {
-    let opened = connection.forward((&host, port), (&incoming.origin.0, incoming.origin.1)).await;
+async fn carry(incoming: Incoming, (host, port): (String, u16), connection: Connection, room: Room) -> Outcome {
+    let opened = connection.forward((&host, port), (&incoming.origin.0, incoming.origin.1), Some(room)).await;
     let Ok((mut input, output)) = opened else { return Outcome::default() };
     let mut channel = incoming.accept().await;
     let outcome = relay(Caller { input: &mut input, output: &output }, &mut channel, Kind::Tunnel).await;

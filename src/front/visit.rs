@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Line, exec, tunnel};
-use crate::ssh::server::{Connection, Service};
+use crate::ssh::refusal::Refusal;
+use crate::ssh::server::{Connection, Room, Service};
 use crate::ssh::session::{Session, Tunnel};
-
-const MAX_LISTENERS: usize = 32;
 
 pub(super) struct HostVisit {
     line: Line,
@@ -27,15 +26,16 @@ impl Service for HostVisit {
         tokio::spawn(exec::serve(self.line.clone(), session));
     }
 
+    fn room(&mut self) -> Result<Option<Room>, Refusal> {
+        self.line.room().map(Some)
+    }
+
     fn tunnel(&mut self, tunnel: Tunnel) {
         tokio::spawn(tunnel::serve(self.line.clone(), tunnel));
     }
 
     async fn listen(&mut self, host: &str, port: u16, connection: &Connection) -> Option<u16> {
-        if self.listeners.len() >= MAX_LISTENERS {
-            let cause = format!("a connection may have {MAX_LISTENERS} listeners at once");
-            return tunnel::refuse_listen(&self.line, host, port, &cause).await;
-        }
+        self.line.pace().ok()?;
         let stop = CancellationToken::new();
         let bound = Box::pin(tunnel::listen(&self.line, host, port, connection.clone(), stop.clone())).await?;
         self.listeners.insert((host.to_owned(), bound), stop.drop_guard());

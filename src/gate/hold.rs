@@ -11,7 +11,7 @@ use super::grants::held;
 use super::judged::Judged;
 use super::{Call, Conversation, Gate, Hosts};
 use crate::approval::view::{evidence, time_left};
-use crate::approval::{Draft, MAX_PENDING_PER_CALLER, Stake};
+use crate::approval::{Draft, Stake};
 use crate::policy::{Action, FileOperation, Route, Stdin, Tool, Verdict};
 use crate::shell::MAX_SCRIPT_BYTES;
 use crate::ssh::channel::Patience;
@@ -89,6 +89,10 @@ impl Gate {
                 settled = &mut settled => item = settled?,
                 () = gone.cancelled() => break,
                 () = &mut give_up => break,
+                () = self.drain.closed() => {
+                    caller.say("the gateway is stopping; the request stays in the queue").await;
+                    break;
+                }
                 _ = heartbeat.tick() => {
                     caller.say(&format!("still waiting for approval of {} ({} left)", item.id, time_left(item.expires))).await;
                 }
@@ -143,8 +147,7 @@ impl Gate {
             )));
         }
         let Some(item) = self.queue.submit(draft, Timestamp::now()).await? else {
-            let limit =
-                format!("{} has {MAX_PENDING_PER_CALLER} requests pending, which is the limit", judged.caller.name);
+            let limit = self.limits().pending().reached().to_string();
             return Err(Refusal::new(Status::NotApproved, limit).then("Nothing ran. Wait until some are decided."));
         };
         entry.approval = Some(item.id.clone());

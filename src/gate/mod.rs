@@ -1,6 +1,7 @@
 //! The one path that every request takes: identify, decide, confirm or hold, record. Its only product is a `Permit`.
 
 mod call;
+mod drain;
 mod files;
 mod follow_up;
 mod grants;
@@ -9,6 +10,7 @@ mod judged;
 mod ledger;
 mod permit;
 mod set;
+mod usage;
 mod watch;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ pub use follow_up::Opened;
 pub use judged::subject_of;
 pub use ledger::Tally;
 pub use permit::{Order, Outcome, Permit, Run};
+pub use usage::Usage;
 pub use watch::Ended;
 
 use crate::approval::{Authenticators, Queue};
@@ -31,7 +34,9 @@ use crate::ssh::channel::Patience;
 use crate::ssh::refusal::{Refusal, Status, reasons};
 use crate::store::audit::{Entry, Event};
 use crate::store::{Store, StoreError};
+use drain::{Drain, Seat};
 use judged::Judged;
+use usage::Usages;
 
 /// A script that has not ended by then is opaque.
 const SCRIPT_PATIENCE: Patience =
@@ -41,12 +46,15 @@ pub struct Gate {
     pub store: Store,
     pub queue: Queue,
     pub in_force: InForce,
+    pub drain: Drain,
+    usages: Usages,
 }
 
 impl Gate {
     pub async fn new(declared: &Directory, store: Store, authenticators: Authenticators) -> Result<Gate, StoreError> {
         let in_force = InForce::new(declared, store.clone()).await?;
-        Ok(Gate { queue: Queue::new(store.clone(), in_force.subscribe(), authenticators), store, in_force })
+        let queue = Queue::new(store.clone(), in_force.subscribe(), authenticators);
+        Ok(Gate { queue, store, in_force, drain: Drain::default(), usages: Usages::default() })
     }
 
     pub fn directory(&self) -> Arc<Directory> {
@@ -66,8 +74,9 @@ impl Gate {
         hosts: &impl Hosts,
     ) -> Result<Permit, Refusal> {
         let mut entry = call.entry();
+        let seat = self.seat(&call).await?;
         match self.clear(&mut call, &mut entry, caller, hosts).await {
-            Ok(judged) => self.permit(call, entry, judged).await,
+            Ok(judged) => self.permit(call, entry, judged, seat).await,
             Err(refusal) => Err(self.record_refusal(entry, refusal).await),
         }
     }
@@ -139,7 +148,7 @@ impl Gate {
         Ok(judged)
     }
 
-    async fn permit(&self, mut call: Call, entry: Entry, judged: Judged) -> Result<Permit, Refusal> {
+    async fn permit(&self, mut call: Call, entry: Entry, judged: Judged, seat: Seat) -> Result<Permit, Refusal> {
         let mut watch = self.watch(&call, &judged);
         if let Err(objection) = Box::pin(watch.check_now()).await {
             return Err(self.record_refusal(Entry { verdict: Some(Verdict::Deny), ..entry }, objection.into()).await);
@@ -148,7 +157,7 @@ impl Gate {
         let seq = self.store.write(move |store| store.begin_run(record)).await?;
         let watch = watch.started(seq, &judged, entry.grant.is_some());
         call.gone = call.gone.child_token();
-        let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone());
+        let run = Run::new(self.store.clone(), entry.sequel(seq), watch, call.gone.clone(), seat);
         Ok(Permit::new(call, judged, run, by_grant))
     }
 
@@ -171,7 +180,8 @@ impl Gate {
             request: call.request(&place),
             facts,
         };
-        let (decision, covers) = (judge::decide(case.clone()).await, call.covers.clone());
+        let usage = self.usage_of(&caller);
+        let (decision, covers) = (usage.in_turn(judge::decide(case.clone())).await, call.covers.clone());
         let mut judged = Judged { decision, directory, caller, place, case, covers };
         let asked = match asked {
             Ok(_) => Box::pin(judged.follow_links(hosts)).await,

@@ -1,17 +1,23 @@
 //! The proof that a request has passed the gate, and the duty to record how it ends.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::judged::Judged;
 use super::watch::{Objection, Watch};
-use super::{Call, Ended, Place};
+use super::{Call, Ended, Place, Seat, Usage};
 use crate::policy::{Case, Plan, Verdict};
 use crate::ssh::channel::Ending;
 use crate::ssh::refusal::{Refusal, Status};
 use crate::ssh::session::Terminal;
 use crate::store::Store;
 use crate::store::audit::{Entry, Event};
+
+/// How often an end that could not be recorded, as on a full disk, is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 /// Only the gate makes one, and it can be neither copied nor changed. It owns the exact request that was judged.
 #[must_use]
@@ -58,6 +64,11 @@ impl Permit {
         self.by_grant
     }
 
+    /// What its caller has in use.
+    pub fn usage(&self) -> &Arc<Usage> {
+        &self.run.seat.usage
+    }
+
     /// Spends the permit.
     pub fn into_run(self) -> Run {
         self.run
@@ -72,6 +83,7 @@ pub struct Run {
     id: i64,
     entry: Option<Entry>,
     ended: Ended,
+    seat: Seat,
     _watching: AbortOnDropHandle<()>,
 }
 
@@ -94,18 +106,22 @@ impl Outcome {
 
 impl Run {
     /// `halt` is cancelled if the gate ends the request.
-    pub(super) fn new(store: Store, entry: Entry, watch: Watch, halt: CancellationToken) -> Run {
+    pub(super) fn new(store: Store, entry: Entry, watch: Watch, halt: CancellationToken, seat: Seat) -> Run {
         let ended = Ended::default();
         let (writer, sequel, announcer) = (store.clone(), entry.clone(), ended.clone());
+        let time_up = seat.time_up.clone();
         let _watching = AbortOnDropHandle::new(tokio::spawn(async move {
-            let Objection { cause, by } = Box::pin(watch.objection()).await;
+            let (Objection { cause, by }, status) = tokio::select! {
+                objection = Box::pin(watch.objection()) => (objection, Status::Denied),
+                () = time_up.cancelled() => ("the gateway is stopping".to_owned().into(), Status::Unavailable),
+            };
             let entry = Entry { by, note: Some(cause.clone()), ..sequel };
-            // Stopping does not wait for the store, which logs its own failure.
-            drop(writer.write_unsynced(move |store| store.end_run(Event::Ended, entry)));
-            announcer.announce(&cause);
+            // Stopping does not wait for the store.
+            drop(record_end(writer, Event::Ended, entry));
+            announcer.announce(&cause, status);
             halt.cancel();
         }));
-        Run { store, id: entry.run.unwrap_or_default(), entry: Some(entry), ended, _watching }
+        Run { store, id: entry.run.unwrap_or_default(), entry: Some(entry), ended, seat, _watching }
     }
 
     pub fn ended(&self) -> &Ended {
@@ -136,14 +152,30 @@ impl Run {
 
     /// The write is under way when this returns.
     fn record<F: FnOnce(Entry) -> Entry>(&mut self, event: Event, complete: F) -> impl Future<Output = ()> + use<F> {
-        let entry = self.entry.take().map(complete);
-        let written = entry.map(|entry| self.store.write_unsynced(move |store| store.end_run(event, entry)));
+        let written = self.entry.take().map(|entry| record_end(self.store.clone(), event, complete(entry)));
         async move {
-            if let Some(Err(cause)) = futures_util::future::OptionFuture::from(written).await {
-                tracing::error!(%cause, "the end of a request could not be recorded");
-            }
+            futures_util::future::OptionFuture::from(written).await;
         }
     }
+}
+
+/// Gives what completes after the first try. If that failed, the record is written once the store works again.
+fn record_end(store: Store, event: Event, entry: Entry) -> impl Future<Output = ()> {
+    let write = move || {
+        let entry = entry.clone();
+        store.write_unsynced(move |store| store.end_run(event, entry))
+    };
+    let (first, (tried, first_tried)) = (write(), tokio::sync::oneshot::channel::<()>());
+    tokio::spawn(async move {
+        let Err(cause) = first.await else { return };
+        drop(tried);
+        tracing::error!(%cause, "the end of a request is not recorded yet");
+        while write().await.is_err() {
+            tokio::time::sleep(RETRY_EVERY).await;
+        }
+    });
+    // The sender is only ever dropped.
+    async move { first_tried.await.unwrap_or_default() }
 }
 
 impl Drop for Run {

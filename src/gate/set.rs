@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::hold::{draft, used_up};
 use super::judged::Judged;
-use super::{Call, Conversation, Gate, Hosts, Permit, confirm};
+use super::{Call, Conversation, Gate, Hosts, Permit, Seat, confirm};
 use crate::approval::Draft;
 use crate::approval::view::place;
 use crate::policy::{Leeway, Verdict};
@@ -22,6 +22,7 @@ struct Member {
     call: Call,
     entry: Entry,
     judged: Judged,
+    seat: Seat,
     /// Its input, if it needs an approval that no grant gives.
     unapproved: Option<Input>,
 }
@@ -46,8 +47,8 @@ impl Gate {
         let unapproved = members.iter_mut().flatten().filter(|member| member.unapproved.is_some());
         self.approve_all(unapproved.collect(), caller).await?;
         let permit = async |member: Result<Member, Refusal>| {
-            let Member { call, entry, judged, .. } = member?;
-            self.permit(call, entry, judged).await
+            let Member { call, entry, judged, seat, .. } = member?;
+            self.permit(call, entry, judged, seat).await
         };
         Ok(join_all(members.into_iter().map(permit)).await)
     }
@@ -59,6 +60,7 @@ impl Gate {
         hosts: &impl Hosts,
     ) -> Result<Member, Refusal> {
         let mut entry = call.entry();
+        let seat = self.seat(&call).await?;
         call.wait = Some(Duration::ZERO);
         let weighed = async {
             let judged = self.weigh(&mut call, &mut entry, &mut caller, hosts).await?;
@@ -75,7 +77,7 @@ impl Gate {
             }
         };
         match weighed.await {
-            Ok((judged, unapproved)) => Ok(Member { call, entry, judged, unapproved }),
+            Ok((judged, unapproved)) => Ok(Member { call, entry, judged, seat, unapproved }),
             Err(refusal) => Err(self.record_refusal(entry, refusal).await),
         }
     }

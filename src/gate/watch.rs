@@ -1,6 +1,7 @@
 //! Ending live work. Whatever is held, running or connected is judged again each time the directory changes.
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -12,6 +13,9 @@ use crate::judge;
 use crate::policy::{Action, Case, Confinement, Leeway, Verdict};
 use crate::ssh::refusal::{Refusal, Status, reasons};
 use crate::store::roster::Stop;
+
+/// A timer does not notice that the clock was set, or that the machine slept, so an expiry is looked at this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
 /// Work that is held or running, and what it was judged with.
 pub(super) struct Watch {
@@ -159,11 +163,12 @@ impl Ended {
         self.refusal.get()
     }
 
-    pub(super) fn announce(&self, cause: &str) {
-        self.refusal.get_or_init(|| {
-            Refusal::new(Status::Denied, format!("ended: {cause}"))
-                .then("Part of it may have run. Do not retry or reword this request. Tell your user.")
-        });
+    pub(super) fn announce(&self, cause: &str, status: Status) {
+        let next = match status {
+            Status::Denied => "Part of it may have run. Do not retry or reword this request. Tell your user.",
+            _ => "Part of it may have run. Find out how far it got before you send it again.",
+        };
+        self.refusal.get_or_init(|| Refusal::new(status, format!("ended: {cause}")).then(next));
         self.token.cancel();
     }
 }
@@ -177,6 +182,6 @@ async fn next_change(current: &mut Current, expires: Option<Timestamp>) {
     let left = expires.map(|expires| expires.duration_since(Timestamp::now()).try_into().unwrap_or_default());
     tokio::select! {
         Ok(()) = current.changed() => {}
-        () = tokio::time::sleep(left.unwrap_or(std::time::Duration::MAX)) => {}
+        () = tokio::time::sleep(left.map_or(Duration::MAX, |left| CLOCK_CHECK.min(left))) => {}
     }
 }

@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use crate::quota::{Reached, Share};
+
 /// Window adjustments and resizes that may wait behind unread data: about 12 GB of output to a caller whose input is
 /// not being read.
 const MAX_BACKLOG: isize = 1 << 17;
@@ -52,14 +54,37 @@ enum Eof {
     Reported,
 }
 
-/// Counts the small messages that russh has queued on a channel, which no window bounds.
+/// Counts what russh has queued on a channel.
 #[derive(Clone, Default)]
-pub(super) struct Backlog(Arc<AtomicIsize>);
+pub(super) struct Backlog(Arc<Queued>);
+
+#[derive(Default)]
+struct Queued {
+    /// The small ones, which no window bounds.
+    messages: AtomicIsize,
+    /// Its part in the limit on all of a caller's channels together.
+    bytes: Option<Share>,
+}
 
 impl Backlog {
-    /// Counts one more, and says whether that is still within the limit.
+    pub(super) fn new(bytes: Option<Share>) -> Backlog {
+        Backlog(Arc::new(Queued { messages: 0.into(), bytes }))
+    }
+
+    /// Counts one more message, and says whether that is still within the limit.
     pub(super) fn admit(&self) -> bool {
-        self.0.fetch_add(1, Ordering::Relaxed) < MAX_BACKLOG
+        self.0.messages.fetch_add(1, Ordering::Relaxed) < MAX_BACKLOG
+    }
+
+    pub(super) fn admit_bytes(&self, bytes: usize) -> Result<(), Reached> {
+        self.0.bytes.iter().try_for_each(|share| {
+            share.grow(bytes);
+            share.check()
+        })
+    }
+
+    fn share(&self) -> Option<&Share> {
+        self.0.bytes.as_ref()
     }
 }
 
@@ -113,7 +138,7 @@ impl Reader {
     /// Waits for the whole input, without consuming it.
     pub async fn look_ahead(&mut self, patience: Patience) -> Arrived {
         let deadline = Instant::now() + patience.total;
-        let mut bytes = BytesMut::from(std::mem::take(&mut self.ahead));
+        let mut bytes = BytesMut::from(self.take_ahead());
         while self.eof == Eof::NotYet && bytes.len() <= patience.bytes {
             match timeout_at(deadline.min(Instant::now() + patience.silence), self.data()).await {
                 Ok(Some(data)) => bytes.extend_from_slice(&data),
@@ -121,7 +146,7 @@ impl Reader {
                 Ok(None) | Err(_) => break,
             }
         }
-        self.ahead = bytes.freeze();
+        self.put_back(bytes.freeze());
         Arrived { bytes: self.ahead.clone(), whole: self.eof != Eof::NotYet && self.ahead.len() <= patience.bytes }
     }
 
@@ -132,6 +157,16 @@ impl Reader {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    fn take_ahead(&mut self) -> Bytes {
+        self.backlog.share().inspect(|share| share.shrink(self.ahead.len()));
+        std::mem::take(&mut self.ahead)
+    }
+
+    fn put_back(&mut self, bytes: Bytes) {
+        self.backlog.share().inspect(|share| share.grow(bytes.len()));
+        self.ahead = bytes;
     }
 
     fn poll_data(&mut self, context: &mut Context<'_>) -> Poll<Option<Bytes>> {
@@ -147,7 +182,7 @@ impl Reader {
 
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
         if !self.ahead.is_empty() {
-            return Poll::Ready(Some(Event::Data(std::mem::take(&mut self.ahead))));
+            return Poll::Ready(Some(Event::Data(self.take_ahead())));
         }
         if self.eof == Eof::Ahead {
             self.eof = Eof::Reported;
@@ -170,6 +205,9 @@ impl Reader {
     }
 
     fn take(&mut self, message: Option<ChannelMsg>) -> Option<Event> {
+        if let Some(ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. }) = &message {
+            self.backlog.share().inspect(|share| share.shrink(data.len()));
+        }
         match message {
             // What was judged or approved as the whole input must stay the whole input.
             Some(ChannelMsg::Data { data }) if self.eof == Eof::NotYet => return Some(Event::Data(data)),
@@ -185,7 +223,7 @@ impl Reader {
                 self.ending = Some(Ending::Signal { name: signal_name_of(signal_name), core_dumped });
             }
             Some(ChannelMsg::WindowAdjusted { .. } | ChannelMsg::WindowChange { .. }) => {
-                self.backlog.0.fetch_sub(1, Ordering::Relaxed);
+                self.backlog.0.messages.fetch_sub(1, Ordering::Relaxed);
             }
             Some(ChannelMsg::Close) | None => self.closed = true,
             Some(_) => {}
@@ -198,7 +236,7 @@ impl AsyncRead for Reader {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if let Some(mut data) = ready!(self.poll_data(context)) {
             out.put_slice(&data.split_to(data.len().min(out.remaining())));
-            self.ahead = if data.is_empty() { Bytes::new() } else { data };
+            self.put_back(if data.is_empty() { Bytes::new() } else { data });
         }
         Poll::Ready(Ok(()))
     }

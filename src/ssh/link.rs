@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -33,6 +34,7 @@ pub enum Order {
         account: String,
     },
     Ceiling,
+    Checkup,
     Run(Box<Job>),
 }
 
@@ -54,11 +56,21 @@ pub enum Answer {
     },
     Facts(HostFacts),
     Ceiling(Arc<Ceiling>),
+    Checkup(Checkup),
     Started,
     /// Connections will come as `forwarded-tcpip` channels for this port.
     Listening {
         port: u16,
     },
+}
+
+/// What an agent tells `gatehouse doctor`.
+#[derive(Serialize, Deserialize)]
+pub struct Checkup {
+    pub version: String,
+    pub time: SystemTime,
+    /// Whether its sandbox has mount namespaces, or why it has no sandbox.
+    pub has_namespaces: Result<bool, String>,
 }
 
 /// What a look at the screen gives, ahead of its PNG.

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod channel;
 pub mod keys;
+mod lines;
 pub mod link;
 pub mod listener;
 pub mod refusal;
@@ -10,3 +11,4 @@ pub mod server;
 pub mod session;
 pub mod settings;
 pub mod socket;
+mod strangers;

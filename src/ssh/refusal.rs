@@ -34,6 +34,10 @@ impl Refusal {
         Refusal::new(Status::Unavailable, cause)
     }
 
+    pub fn stopping(who: &str) -> Refusal {
+        Refusal::unavailable(format!("{who} is stopping")).then("Nothing ran. Send the request again in a moment.")
+    }
+
     pub fn denied(cause: impl AsRef<str>) -> Refusal {
         Refusal::denied_for([cause.as_ref().to_owned()])
     }

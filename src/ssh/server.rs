@@ -4,15 +4,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use russh::keys::Certificate;
 use russh::server::{self, Auth, ChannelOpenHandle, Config, Handle, Msg, PublicKeyOffer, VerifiedPublicKey};
-use russh::{Channel, ChannelId, Error, Pty, Sig};
-use tokio::sync::{mpsc, watch};
-use tokio_util::sync::CancellationToken;
+use russh::{Channel, ChannelId, ChannelWriteHalf, Error, Pty, Sig};
 
-use super::channel::{Backlog, Reader, signal_name_of};
+use super::channel::{Reader, signal_name_of};
 use super::keys::Key;
+pub use super::lines::Room;
+use super::lines::{Lines, Registration};
+use super::refusal::{Refusal, Status};
 use super::session::{Controls, Opening, Output, Session, Start, Terminal, Tunnel};
 use super::settings::is_sha1;
 use super::socket::{Socket, Switch};
@@ -21,7 +21,6 @@ use super::socket::{Socket, Switch};
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// What a request costs beyond its text.
 const REQUEST_OVERHEAD: usize = 128;
-const MAX_WAITING_SIGNALS: usize = 16;
 
 /// A connection before login.
 pub trait Door: Send + 'static {
@@ -44,6 +43,11 @@ pub enum Proof<'a> {
 /// A connection after login. What is not implemented is refused.
 pub trait Service: Send + 'static {
     fn session(&mut self, session: Session, connection: &Connection);
+
+    /// Makes room for a channel that the peer opens. None if it has no limits.
+    fn room(&mut self) -> Result<Option<Room>, Refusal> {
+        Ok(None)
+    }
 
     fn tunnel(&mut self, _tunnel: Tunnel) {}
 
@@ -87,10 +91,15 @@ pub struct Connection {
 
 impl Connection {
     /// Passes on a connection that came from `origin` to a port that the client asked us to listen on.
-    pub async fn forward(&self, listener: (&str, u16), origin: (&str, u32)) -> Result<(Reader, Output), Error> {
+    pub async fn forward(
+        &self,
+        listener: (&str, u16),
+        origin: (&str, u32),
+        room: Option<Room>,
+    ) -> Result<(Reader, Output), Error> {
         let channel =
             self.handle.channel_open_forwarded_tcpip(listener.0, listener.1.into(), origin.0, origin.1).await?;
-        let (registration, _) = self.lines.register(channel.id());
+        let (registration, _) = self.lines.register(channel.id(), room);
         Ok(self.split(channel, registration, false))
     }
 
@@ -98,59 +107,6 @@ impl Connection {
         let (read, write) = channel.split();
         let input = Reader::counting(read, registration.backlog.clone());
         (input, Output::new(write, self.handle.clone(), registration, raw))
-    }
-}
-
-/// The handler's end of each open channel.
-#[derive(Clone, Default)]
-struct Lines(Arc<Mutex<HashMap<ChannelId, Line>>>);
-
-struct Line {
-    gone: CancellationToken,
-    backlog: Backlog,
-    request_bytes: usize,
-    size: watch::Sender<(u32, u32)>,
-    signals: mpsc::Sender<String>,
-}
-
-/// Forgets a channel when its work is done, since russh reports no close that we began.
-pub(super) struct Registration {
-    pub(super) gone: CancellationToken,
-    backlog: Backlog,
-    id: ChannelId,
-    lines: Lines,
-}
-
-impl Lines {
-    fn register(&self, id: ChannelId) -> (Registration, Controls) {
-        let (gone, backlog) = (CancellationToken::new(), Backlog::default());
-        let (size_sender, size) = watch::channel((0, 0));
-        let (signal_sender, signals) = mpsc::channel(MAX_WAITING_SIGNALS);
-        let line = Line {
-            gone: gone.clone(),
-            backlog: backlog.clone(),
-            request_bytes: 0,
-            size: size_sender,
-            signals: signal_sender,
-        };
-        self.0.lock().insert(id, line);
-        (Registration { gone, backlog, id, lines: self.clone() }, Controls { size, signals })
-    }
-
-    fn with<T>(&self, id: ChannelId, action: impl FnOnce(&mut Line) -> T) -> Option<T> {
-        self.0.lock().get_mut(&id).map(action)
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        self.gone.cancel();
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.lines.0.lock().remove(&self.id);
     }
 }
 
@@ -168,7 +124,8 @@ enum Stage<D: Door> {
 
 /// A session channel that is still being set up.
 struct Unstarted {
-    channel: Channel<Msg>,
+    /// One that there is no room for keeps no input, and is told why once it can be given an exit status.
+    channel: Result<Channel<Msg>, (ChannelWriteHalf<Msg>, Refusal)>,
     registration: Registration,
     controls: Controls,
     env: BTreeMap<String, String>,
@@ -177,7 +134,7 @@ struct Unstarted {
 
 impl<D: Door> Drop for Handler<D> {
     fn drop(&mut self) {
-        self.lines.0.lock().clear();
+        self.lines.forget_all();
     }
 }
 
@@ -202,7 +159,7 @@ impl<D: Door> Handler<D> {
     }
 
     /// russh has queued a copy of the request, so a peer that passes the limit loses its connection.
-    fn charge(&self, id: ChannelId, bytes: usize) -> Result<(), Error> {
+    fn charge(&mut self, id: ChannelId, bytes: usize, session: &mut server::Session) -> Result<(), Error> {
         let spent = self.lines.with(id, |line| {
             line.request_bytes += bytes + REQUEST_OVERHEAD;
             line.request_bytes
@@ -211,7 +168,16 @@ impl<D: Door> Handler<D> {
             tracing::warn!("a peer sent more than {MAX_REQUEST_BYTES} bytes of requests on one channel");
             return Err(Error::Disconnect);
         }
-        Ok(())
+        if bytes == 0 { Ok(()) } else { self.hold(id, bytes, session) }
+    }
+
+    /// Ends the channel that takes its caller past the bytes that it may have waiting.
+    fn hold(&mut self, id: ChannelId, bytes: usize, session: &mut server::Session) -> Result<(), Error> {
+        let Some(Err(reached)) = self.lines.with(id, |line| line.backlog.admit_bytes(bytes)) else { return Ok(()) };
+        self.forget(id);
+        session.extended_data(id, 1, format!("gatehouse: ended: {reached}. Part of it may have run.\n"))?;
+        session.exit_status_request(id, Status::Unavailable as u32)?;
+        session.close(id)
     }
 
     fn count_message(&mut self, id: ChannelId, session: &mut server::Session) -> Result<(), Error> {
@@ -225,7 +191,7 @@ impl<D: Door> Handler<D> {
 
     fn forget(&mut self, id: ChannelId) {
         self.unstarted.remove(&id);
-        self.lines.0.lock().remove(&id);
+        self.lines.forget(id);
     }
 
     fn set_up(
@@ -235,7 +201,13 @@ impl<D: Door> Handler<D> {
         session: &mut server::Session,
         change: impl FnOnce(&mut Unstarted),
     ) -> Result<(), Error> {
-        self.charge(id, bytes)?;
+        self.charge(id, bytes, session)?;
+        let change = |unstarted: &mut Unstarted| {
+            change(unstarted);
+            if unstarted.channel.is_err() {
+                unstarted.env.clear();
+            }
+        };
         match self.unstarted.get_mut(&id).map(change) {
             Some(()) => session.channel_success(id),
             None => session.channel_failure(id),
@@ -243,14 +215,22 @@ impl<D: Door> Handler<D> {
     }
 
     fn start(&mut self, id: ChannelId, bytes: usize, start: Start, session: &mut server::Session) -> Result<(), Error> {
-        self.charge(id, bytes)?;
+        self.charge(id, bytes, session)?;
         let Some(Unstarted { channel, registration, controls, env, terminal }) = self.unstarted.remove(&id) else {
             return session.channel_failure(id);
         };
         session.channel_success(id)?;
         let connection = self.connection(session);
-        let (input, output) = connection.split(channel, registration, terminal.is_some());
-        self.service()?.session(Session { start, env, terminal, input, output, controls }, &connection);
+        match channel {
+            Ok(channel) => {
+                let (input, output) = connection.split(channel, registration, terminal.is_some());
+                self.service()?.session(Session { start, env, terminal, input, output, controls }, &connection);
+            }
+            Err((half, refusal)) => {
+                let output = Output::new(half, connection.handle, registration, terminal.is_some());
+                tokio::spawn(async move { output.refuse(&refusal).await });
+            }
+        }
         Ok(())
     }
 }
@@ -265,7 +245,11 @@ impl<D: Door> server::Handler for Handler<D> {
     async fn auth_publickey_offered(&mut self, _: &str, offer: PublicKeyOffer<'_>) -> Result<Auth, Error> {
         let Stage::Stranger(door) = &self.stage else { return Ok(Auth::reject()) };
         let welcome = !is_sha1(offer.algorithm) && door.may_try(&offer.public_key.key_data().into());
-        Ok(if welcome { Auth::Accept } else { Auth::reject() })
+        if !welcome {
+            return Ok(Auth::reject());
+        }
+        self.switch.note_known_key();
+        Ok(Auth::Accept)
     }
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
@@ -283,7 +267,11 @@ impl<D: Door> server::Handler for Handler<D> {
         _: &mut server::Session,
     ) -> Result<(), Error> {
         let id = channel.id();
-        let (registration, controls) = self.lines.register(id);
+        let (channel, room) = match self.service()?.room() {
+            Ok(room) => (Ok(channel), room),
+            Err(refusal) => (Err((channel.split().1, refusal)), None),
+        };
+        let (registration, controls) = self.lines.register(id, room);
         self.unstarted.insert(id, Unstarted { channel, registration, controls, env: BTreeMap::new(), terminal: None });
         reply.accept().await;
         Ok(())
@@ -300,7 +288,14 @@ impl<D: Door> server::Handler for Handler<D> {
         session: &mut server::Session,
     ) -> Result<(), Error> {
         let Ok(port) = u16::try_from(port) else { return Ok(()) };
-        let (registration, _) = self.lines.register(channel.id());
+        let room = match self.service()?.room() {
+            Ok(room) => room,
+            Err(refusal) => {
+                Opening(reply).refuse(&refusal).await;
+                return Ok(());
+            }
+        };
+        let (registration, _) = self.lines.register(channel.id(), room);
         let (input, output) = self.connection(session).split(channel, registration, false);
         self.service()?.tunnel(Tunnel { host: host.to_owned(), port, input, output, opening: Opening(reply) });
         Ok(())
@@ -378,12 +373,12 @@ impl<D: Door> server::Handler for Handler<D> {
         _: u32,
         session: &mut server::Session,
     ) -> Result<(), Error> {
-        self.charge(id, protocol.len() + cookie.len())?;
+        self.charge(id, protocol.len() + cookie.len(), session)?;
         session.channel_failure(id)
     }
 
-    async fn agent_request(&mut self, id: ChannelId, _: &mut server::Session) -> Result<bool, Error> {
-        self.charge(id, 0).map(|()| false)
+    async fn agent_request(&mut self, id: ChannelId, session: &mut server::Session) -> Result<bool, Error> {
+        self.charge(id, 0, session).map(|()| false)
     }
 
     async fn exec_request(
@@ -424,7 +419,7 @@ impl<D: Door> server::Handler for Handler<D> {
 
     async fn signal(&mut self, id: ChannelId, signal: Sig, session: &mut server::Session) -> Result<(), Error> {
         let name = signal_name_of(signal);
-        self.charge(id, name.len())?;
+        self.charge(id, name.len(), session)?;
         match self.lines.with(id, |line| line.signals.try_send(name)) {
             Some(Ok(())) => session.channel_success(id),
             _ => session.channel_failure(id),
@@ -435,8 +430,22 @@ impl<D: Door> server::Handler for Handler<D> {
         self.count_message(id, session)
     }
 
-    async fn channel_eof(&mut self, id: ChannelId, _: &mut server::Session) -> Result<(), Error> {
-        self.charge(id, 0)
+    async fn data(&mut self, id: ChannelId, data: &[u8], session: &mut server::Session) -> Result<(), Error> {
+        self.hold(id, data.len(), session)
+    }
+
+    async fn extended_data(
+        &mut self,
+        id: ChannelId,
+        _: u32,
+        data: &[u8],
+        session: &mut server::Session,
+    ) -> Result<(), Error> {
+        self.hold(id, data.len(), session)
+    }
+
+    async fn channel_eof(&mut self, id: ChannelId, session: &mut server::Session) -> Result<(), Error> {
+        self.charge(id, 0, session)
     }
 
     async fn channel_close(&mut self, id: ChannelId, _: &mut server::Session) -> Result<(), Error> {

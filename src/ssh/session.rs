@@ -12,8 +12,8 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::channel::{Ending, Reader};
+use super::lines::Registration;
 use super::refusal::Refusal;
-use super::server::Registration;
 use crate::text::visible;
 
 /// A session whose start has been asked for, and accepted.

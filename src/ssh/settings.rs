@@ -6,14 +6,14 @@ use std::time::Duration;
 use russh::keys::{Algorithm, Certificate, EcdsaCurve, HashAlg, PrivateKey};
 use russh::{MethodKind, MethodSet, Preferred, SshId, cipher, client, kex, server};
 
-/// Channels open at once on one connection.
-pub const MAX_CHANNELS: usize = 256;
 /// An agent's one link carries every caller's channels.
-pub const MAX_LINK_CHANNELS: usize = 4096;
+const MAX_LINK_CHANNELS: usize = 4096;
 /// Messages that a host may queue on a channel that is not being read.
 pub const HOST_QUEUE_SLOTS: usize = 1 << 16;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// Between the gateway and a host, so many may go unanswered.
+const LINK_KEEPALIVES: usize = 2;
 /// Longer than the keepalives take to give up, so it only ends a connection whose writes are stuck.
 const INACTIVITY: Duration = Duration::from_secs(300);
 
@@ -65,6 +65,13 @@ pub fn server(key: PrivateKey, certificate: Option<Certificate>, max_channels: u
     config
 }
 
+/// An agent gives up on a silent gateway as soon as the gateway does on it, and calls again.
+pub fn agent(key: PrivateKey) -> server::Config {
+    let mut config = server(key, None, MAX_LINK_CHANNELS);
+    config.keepalive_max = LINK_KEEPALIVES;
+    config
+}
+
 /// Settings for reaching a host that must prove itself with one of these kinds of key or certificate.
 pub fn client(keys: Vec<Algorithm>, certificates: Vec<Algorithm>) -> client::Config {
     let mut config = client::Config::default();
@@ -73,6 +80,7 @@ pub fn client(keys: Vec<Algorithm>, certificates: Vec<Algorithm>) -> client::Con
     config.max_channels = MAX_LINK_CHANNELS;
     config.preferred = preferred(keys.into(), certificates.into());
     config.keepalive_interval = Some(KEEPALIVE);
+    config.keepalive_max = LINK_KEEPALIVES;
     config.inactivity_timeout = Some(INACTIVITY);
     config
 }

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
+
+use crate::quota::Share;
 
 /// What is read ahead while a write is blocked. The channel windows keep an honest peer below it.
 const MAX_READ_AHEAD: usize = 128 << 20;
@@ -31,6 +34,13 @@ pub struct Socket {
 pub struct Switch {
     cut: CancellationToken,
     logged_in: CancellationToken,
+    standing: Arc<Standing>,
+}
+
+#[derive(Default)]
+struct Standing {
+    known_key: OnceLock<()>,
+    held: OnceLock<Share>,
 }
 
 impl Switch {
@@ -54,6 +64,20 @@ impl Switch {
 
     pub async fn logged_in(&self) {
         self.logged_in.cancelled().await;
+    }
+
+    /// The peer has offered a key that could log in, so it may be waiting for a passphrase or a touch.
+    pub(super) fn note_known_key(&self) {
+        self.standing.known_key.get_or_init(|| ());
+    }
+
+    pub(super) fn has_known_key(&self) -> bool {
+        self.standing.known_key.get().is_some()
+    }
+
+    /// Counts what is read ahead as the caller's, and reads no further ahead once that is at its limit.
+    pub fn charge_to(&self, held: Share) {
+        self.standing.held.get_or_init(|| held);
     }
 }
 
@@ -82,12 +106,17 @@ impl Socket {
 
     fn fill_read_ahead(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let mut block = [0; 16 << 10];
-        while self.switch.logged_in.is_cancelled() && self.read_ahead.len() < MAX_READ_AHEAD {
+        let held = self.switch.standing.held.get();
+        while self.switch.logged_in.is_cancelled()
+            && self.read_ahead.len() < MAX_READ_AHEAD
+            && held.is_none_or(|held| held.check().is_ok())
+        {
             let mut block = ReadBuf::new(&mut block);
             if Pin::new(&mut self.stream).poll_read(context, &mut block)?.is_pending() || block.filled().is_empty() {
                 break;
             }
             self.read_ahead.extend_from_slice(block.filled());
+            held.inspect(|held| held.grow(block.filled().len()));
         }
         Ok(())
     }
@@ -108,6 +137,7 @@ impl AsyncRead for Socket {
         let length = self.read_ahead.len().min(out.remaining());
         self.read_ahead.copy_to_slice(out.initialize_unfilled_to(length));
         out.advance(length);
+        self.switch.standing.held.get().inspect(|held| held.shrink(length));
         if self.read_ahead.is_empty() {
             self.read_ahead = BytesMut::new();
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,9 @@ use crate::shell::Origin;
 
 const ITEM: &str =
     "SELECT id, fingerprint, state, created, expires, request, decided_by, note, grant_id FROM approvals";
+
+/// What dates from further in the future was made before the clock was set back, and would outlast its time by as much.
+pub(super) const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Item {
@@ -91,7 +94,11 @@ impl Item {
     /// The state, even if an expiry or a route's denial has not yet been written down.
     pub fn state_at(&self, now: Timestamp) -> State {
         match self.state {
-            State::Pending | State::Approved if self.expires <= now => State::Expired,
+            State::Pending | State::Approved
+                if self.expires <= now || self.created.duration_since(now) > CLOCK_SLACK =>
+            {
+                State::Expired
+            }
             State::Pending if self.denied_at().is_some_and(|time| time <= now) => State::Rejected,
             state => state,
         }
@@ -157,8 +164,11 @@ impl Transaction<'_> {
 
     /// The item that still answers for this request: pending, approved or rejected.
     pub fn standing_item(&self, fingerprint: &str, now: Timestamp) -> Result<Option<Item>, StoreError> {
-        let sql = format!("{ITEM} WHERE fingerprint = ?1 AND expires > ?2 AND state NOT IN ('used', 'expired')");
-        self.row(&sql, params![fingerprint, now.as_millisecond()], read_item)
+        let sql = format!(
+            "{ITEM} WHERE fingerprint = ?1 AND expires > ?2 AND created <= ?2 + ?3
+               AND state NOT IN ('used', 'expired')"
+        );
+        self.row(&sql, params![fingerprint, now.as_millisecond(), CLOCK_SLACK.as_secs() * 1000], read_item)
     }
 
     /// Oldest first.
@@ -179,8 +189,8 @@ impl Transaction<'_> {
 
     /// Items that are marked pending or approved, and whose time is up by then.
     pub fn open_items(&self, by: Timestamp) -> Result<Vec<Item>, StoreError> {
-        let sql = format!("{ITEM} WHERE state IN ('pending', 'approved') AND expires <= ?1");
-        self.rows(&sql, [by.as_millisecond()], read_item)
+        let sql = format!("{ITEM} WHERE state IN ('pending', 'approved') AND (expires <= ?1 OR created > ?1 + ?2)");
+        self.rows(&sql, [by.as_millisecond(), CLOCK_SLACK.as_secs() * 1000], read_item)
     }
 }
 

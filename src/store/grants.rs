@@ -1,9 +1,10 @@
 //! Approvals that were given ahead of time, as they are stored.
 
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Params, params};
 use serde::{Deserialize, Serialize};
 
+use super::approvals::CLOCK_SLACK;
 use super::database::json_in;
 use super::{StoreError, Transaction};
 
@@ -23,6 +24,7 @@ pub struct Grant {
     pub by: String,
     /// The request that it was given with.
     pub approval: String,
+    pub given: Timestamp,
     pub expires: Timestamp,
 }
 
@@ -53,19 +55,25 @@ impl Transaction<'_> {
 
     pub fn grant(&self, id: &str, now: Timestamp) -> Result<Option<Grant>, StoreError> {
         let sql = "SELECT body FROM grants WHERE id = ?1 AND expires > ?2";
-        self.row(sql, params![id, now.as_millisecond()], |row| json_in(row, "body"))
+        Ok(self.grants_where(sql, params![id, now.as_millisecond()], now)?.pop())
     }
 
     /// Those in force, the first to expire first.
     pub fn grants(&self, now: Timestamp) -> Result<Vec<Grant>, StoreError> {
         let sql = "SELECT body FROM grants WHERE expires > ?1 ORDER BY expires, id";
-        self.rows(sql, [now.as_millisecond()], |row| json_in(row, "body"))
+        self.grants_where(sql, [now.as_millisecond()], now)
     }
 
     /// The holder's saved grants for this request, and then its timed ones.
     pub fn grants_for(&self, holder: &str, request: &str, now: Timestamp) -> Result<Vec<Grant>, StoreError> {
         let sql = "SELECT body FROM grants WHERE holder = ?1 AND request IN (?2, '') AND expires > ?3
                    ORDER BY request DESC, expires DESC";
-        self.rows(sql, params![holder, request, now.as_millisecond()], |row| json_in(row, "body"))
+        self.grants_where(sql, params![holder, request, now.as_millisecond()], now)
+    }
+
+    fn grants_where(&self, sql: &str, parameters: impl Params, now: Timestamp) -> Result<Vec<Grant>, StoreError> {
+        let mut grants: Vec<Grant> = self.rows(sql, parameters, |row| json_in(row, "body"))?;
+        grants.retain(|grant| grant.given.duration_since(now) <= CLOCK_SLACK);
+        Ok(grants)
     }
 }

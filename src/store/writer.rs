@@ -5,7 +5,9 @@ use std::sync::mpsc;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
+use super::audit::word;
 use super::{StoreError, Transaction, Work};
+use crate::counters::Counter;
 
 const MAX_BATCH: usize = 256;
 
@@ -25,6 +27,7 @@ impl Writer {
             while let Ok(first) = jobs.recv() {
                 let mut batch: Vec<_> = std::iter::once(first).chain(jobs.try_iter().take(MAX_BATCH)).collect();
                 let committed = commit(&mut connection, &mut batch);
+                Counter::StoreCommits.add(if committed.is_ok() { "ok" } else { "failed" });
                 batch.into_iter().for_each(|job| job.answer(committed.clone()));
             }
         };
@@ -62,7 +65,10 @@ fn commit(connection: &mut Connection, batch: &mut [Box<dyn Job>]) -> Result<(),
         }
     }
     whole.commit()?;
-    recorded.iter().for_each(super::audit::Record::log);
+    for record in recorded {
+        Counter::AuditRecords.add(&word(&record.event));
+        record.log();
+    }
     Ok(())
 }
 

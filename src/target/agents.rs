@@ -15,7 +15,7 @@ use crate::directory::{AgentKey, Current, Directory, Reach};
 use crate::gate::{self, Place};
 use crate::policy::{Ceiling, HostFacts};
 use crate::ssh::keys::Key;
-use crate::ssh::link::{self, Answer, Job, MAX_REPLY_BYTES, Order, Reply, SUBSYSTEM, Welcome};
+use crate::ssh::link::{self, Answer, Checkup, Job, MAX_REPLY_BYTES, Order, Reply, SUBSYSTEM, Welcome};
 use crate::ssh::refusal::Refusal;
 use crate::ssh::socket::Socket;
 use crate::store::Store;
@@ -68,6 +68,13 @@ impl Agents {
         }
     }
 
+    pub async fn checkup(&self, place: &Place) -> Result<Checkup, Refusal> {
+        match ask(&self.link(place).await?.upstream, &place.host.name, &Order::Checkup).await? {
+            (Answer::Checkup(checkup), _) => Ok(checkup),
+            _ => Err(out_of_turn(&place.host.name)),
+        }
+    }
+
     /// Also gives the port, if the request was to listen.
     pub async fn start(&self, order: &gate::Order) -> Result<(HostChannel, Arc<Link>, Option<u16>), Refusal> {
         let (link, name) = (self.link(&order.place).await?, &order.place.host.name);
@@ -86,7 +93,11 @@ impl Agents {
     pub async fn welcome(&self, socket: Socket, from: &str, embedded: Option<&str>) {
         let directory = self.current.borrow().clone();
         let key = Key::from(&*directory.keys.client);
-        let (host, link) = match self.greet(directory, socket, embedded).await {
+        // Any stranger can cause this, and is not to fill the log.
+        let Ok(upstream) = Upstream::handshake(socket, Trust::Any).await else {
+            return tracing::debug!(from, "an SSH handshake on the agents' port failed");
+        };
+        let (host, link) = match self.greet(directory, upstream, embedded).await {
             Ok(greeted) => greeted,
             Err(cause) => {
                 return tracing::warn!(from, cause = %crate::text::visible(&cause), "an agent was turned away");
@@ -124,10 +135,9 @@ impl Agents {
     async fn greet(
         &self,
         directory: Arc<Directory>,
-        socket: Socket,
+        mut upstream: Upstream,
         embedded: Option<&str>,
     ) -> Result<(String, Link), String> {
-        let mut upstream = Upstream::handshake(socket, Trust::Any).await.map_err(|_| "the SSH handshake failed")?;
         if !upstream.log_in("gatehouse", &directory.keys.client, None).await.map_err(|error| error.to_string())? {
             upstream.hang_up().await;
             return Err("it does not accept this gateway's key".to_owned());

@@ -25,6 +25,7 @@ use crate::directory::{Current, Directory, Host};
 use crate::gate::{Ended, Hosts, Order, Outcome, Permit, Place, Run};
 use crate::policy::{Action, Case, Ceiling, HostFacts, Stdin};
 use crate::ssh::channel::Reader;
+use crate::ssh::link::Checkup;
 use crate::ssh::refusal::Refusal;
 use crate::ssh::socket::Socket;
 use crate::store::Store;
@@ -135,6 +136,11 @@ impl Targets {
     /// As `welcome`, for the agent that runs inside the gateway.
     pub async fn welcome_embedded(&self, socket: Socket, host: &str) {
         self.agents.welcome(socket, "the gateway itself", Some(host)).await;
+    }
+
+    /// Asks a host's agent about itself.
+    pub async fn checkup(&self, place: &Place) -> Result<Checkup, Refusal> {
+        in_time(place, self.agents.checkup(place)).await
     }
 
     pub fn is_agent_connected(&self, host: &str) -> bool {

@@ -13,8 +13,6 @@ use crate::ssh::keys::random_bytes;
 use crate::store::audit::{Entry, Event};
 use crate::store::roster::{Client, Stop, Stopped};
 
-const MAX_CLIENTS_PER_PERSON: usize = 1000;
-
 #[derive(clap::Subcommand)]
 #[command(name = "client")]
 pub enum Command {
@@ -180,8 +178,8 @@ fn check_new(client: &Client, directory: &Directory) -> Result<(), Failure> {
         stopped_by_another(owner, directory).filter(|_| client.added_by == *owner && !person.may(Permission::Clients))
     {
         cause
-    } else if stored.iter().filter(|other| other.owner == *owner).count() >= MAX_CLIENTS_PER_PERSON {
-        format!("{owner} has {MAX_CLIENTS_PER_PERSON} clients, which is the limit")
+    } else if stored.iter().filter(|other| other.owner == *owner).count() >= directory.limits.clients().value as usize {
+        format!("{owner} has {} clients, which is the limit (`limits.clients`)", directory.limits.clients().value)
     } else if let Some(host) = client.hosts.iter().find(|host| !host.contains(['*', '?']) && !reaches(host)) {
         format!("there is no host `{host}` that {owner} may reach")
     } else if let Some(account) = client.accounts.iter().find(|account| !person.allows_account(account)) {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use rmcp::model::JsonObject;
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::handles::{Kept, Rack, Shelf};
@@ -17,6 +16,7 @@ use crate::front::options::MAX_REASON_BYTES;
 use crate::front::{Gateway, Line};
 use crate::gate::{Call, Conversation, Destination, Hosts, Opened, Outcome, Permit};
 use crate::policy::{Action, Tool};
+use crate::quota::Share;
 use crate::ssh::channel::{Arrived, Patience};
 use crate::ssh::refusal::{Refusal, Status};
 use crate::store::approvals::Item;
@@ -39,7 +39,7 @@ pub(super) struct Context {
     pub used_host: Arc<OnceLock<String>>,
     confirmed: bool,
     reason: Option<String>,
-    _turn: Option<Arc<OwnedSemaphorePermit>>,
+    _turn: Option<Arc<Share>>,
 }
 
 /// Stands for the caller at the gate: it has all of its input, and keeps what it is told for the reply.
@@ -79,9 +79,10 @@ impl Context {
             return Err(Reply::invalid(format!("the name of a host is at most {MAX_HOST_BYTES} bytes long")));
         }
         let caller = line.gateway.gate.identify(&line.origin)?;
-        let shelf = line.gateway.handles.shelf_of(&caller);
+        line.pace()?;
+        let shelf = line.gateway.handles.shelf_of(&caller, &line.gateway.gate.in_force.subscribe());
         Ok(Context {
-            _turn: Some(shelf.turn()?.into()),
+            _turn: Some(shelf.turn(line.gateway.gate.limits().mcp_calls())?.into()),
             line,
             tool,
             caller,

@@ -5,24 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::process::Process;
 use super::reply::Reply;
 use super::tools::{Shell, Terminal, Transfer, Tunnel};
-use crate::directory::Caller;
+use crate::directory::{Caller, Current};
 use crate::gate::Opened;
+use crate::quota::{Gauge, Limit, Share};
 use crate::ssh::keys::random_bytes;
 
-/// Calls that one client may have under way, over all of its connections.
-const MAX_CALLS: usize = 64;
-/// Handles of one kind that one client may have at work.
-const MAX_OPEN: usize = 32;
-/// Of those whose work has ended, the oldest are forgotten beyond these.
+/// Of those whose work has ended, the oldest are forgotten beyond so many, and beyond `limits.mcp_output_mib`.
 const MAX_SPENT: usize = 1024;
-const MAX_SPENT_BYTES: usize = 64 << 20;
 /// A handle that is not used for this long expires, unless it is busy.
 const IDLE: Duration = Duration::from_hours(1);
 
@@ -34,7 +29,7 @@ pub struct Handles {
 
 /// What one client has open.
 pub(super) struct Shelf {
-    calls: Arc<Semaphore>,
+    calls: Gauge,
     pub jobs: Rack<Process>,
     pub shells: Rack<Shell>,
     pub terminals: Rack<Terminal>,
@@ -59,7 +54,8 @@ pub(super) trait Kept: Send + Sync + 'static {
 
 /// One client's handles of one kind.
 pub(super) struct Rack<T> {
-    slots: Arc<Semaphore>,
+    current: Current,
+    slots: Gauge,
     idle: Duration,
     handles: Arc<Mutex<HashMap<String, Entry<T>>>>,
 }
@@ -77,41 +73,43 @@ struct Entry<T> {
 }
 
 /// Room for one more at work. It is taken before the gate is asked, so that no approval is spent on what cannot open.
-pub(super) type Slot = OwnedSemaphorePermit;
+pub(super) type Slot = Share;
 
 impl Handles {
-    pub(super) fn shelf_of(&self, caller: &Caller) -> Arc<Shelf> {
+    pub(super) fn shelf_of(&self, caller: &Caller, current: &Current) -> Arc<Shelf> {
         let empty = || Shelf {
-            calls: Arc::new(Semaphore::new(MAX_CALLS)),
-            jobs: Rack::new(),
-            shells: Rack::new(),
-            terminals: Rack::new(),
-            transfers: Rack::new(),
-            tunnels: Rack::new(),
+            calls: Gauge::default(),
+            jobs: Rack::new(current),
+            shells: Rack::new(current),
+            terminals: Rack::new(current),
+            transfers: Rack::new(current),
+            tunnels: Rack::new(current),
         };
         self.shelves.lock().entry(caller.identity.clone()).or_insert_with(|| Arc::new(empty())).clone()
     }
 }
 
 impl Shelf {
-    pub fn turn(&self) -> Result<OwnedSemaphorePermit, Reply> {
-        let full =
-            |_| Reply::invalid(format!("you have {MAX_CALLS} calls under way, which is the limit: wait for one"));
-        self.calls.clone().try_acquire_owned().map_err(full)
+    pub fn turn(&self, limit: Limit) -> Result<Share, Reply> {
+        self.calls.take(limit).map_err(|reached| Reply::invalid(format!("{reached}: wait for one")))
     }
 }
 
 impl<T: Kept> Rack<T> {
-    fn new() -> Self {
-        Rack { slots: Arc::new(Semaphore::new(MAX_OPEN)), idle: IDLE, handles: Arc::default() }
+    fn new(current: &Current) -> Self {
+        Rack { current: current.clone(), slots: Gauge::default(), idle: IDLE, handles: Arc::default() }
     }
 
     pub fn slot(&self) -> Result<Slot, Reply> {
-        self.slots.clone().try_acquire_owned().map_err(|_| {
-            let handles = self.handles.lock();
+        let limit = self.current.borrow().limits.mcp_handles();
+        self.slots.take(limit).map_err(|_| {
+            let (Limit { key, value, .. }, handles) = (limit, self.handles.lock());
             let open = handles.iter().filter(|(_, entry)| entry.handle.thing.spent().is_none());
-            Reply::invalid(format!("you have {MAX_OPEN} {}s open, which is the limit: end one first", T::KIND))
-                .with("open", open.map(|(id, _)| id).collect::<Vec<_>>())
+            Reply::invalid(format!(
+                "you have {value} {}s open, which is the limit (`limits.{key}`): end one first",
+                T::KIND
+            ))
+            .with("open", open.map(|(id, _)| id).collect::<Vec<_>>())
         })
     }
 
@@ -120,7 +118,7 @@ impl<T: Kept> Rack<T> {
         let id = format!("{}-{}", T::KIND, hex::encode(secret));
         let (handle, removed) = (Arc::new(Handle { id: id.clone(), opened, thing }), CancellationToken::new());
         let mut handles = self.handles.lock();
-        forget_oldest_spent(&mut handles);
+        forget_oldest_spent(&mut handles, self.current.borrow().limits.mcp_output_mib());
         let entry = Entry { handle: handle.clone(), used: Instant::now(), _stops_expiry: removed.clone().drop_guard() };
         handles.insert(id.clone(), entry);
         tokio::spawn(removed.run_until_cancelled_owned(expire(self.handles.clone(), id, self.idle)));
@@ -142,14 +140,14 @@ impl<T: Kept> Rack<T> {
     }
 }
 
-fn forget_oldest_spent<T: Kept>(handles: &mut HashMap<String, Entry<T>>) {
+fn forget_oldest_spent<T: Kept>(handles: &mut HashMap<String, Entry<T>>, limit: Limit) {
     let weighed = |(id, entry): (&String, &Entry<T>)| Some((entry.used, entry.handle.thing.spent()?, id.clone()));
     let mut spent: Vec<_> = handles.iter().filter_map(weighed).collect();
     spent.sort_unstable();
     let mut kept = 0;
     for (newer, (_, bytes, id)) in spent.iter().rev().enumerate() {
         kept += bytes;
-        if newer >= MAX_SPENT || kept > MAX_SPENT_BYTES {
+        if newer >= MAX_SPENT || kept as i64 > limit.bytes() {
             handles.remove(id);
         }
     }
@@ -192,6 +190,10 @@ mod tests {
         }
     }
 
+    fn rack() -> Rack<Work> {
+        Rack::new(&tokio::sync::watch::channel(Arc::new(crate::directory::tests::parse("").unwrap())).1)
+    }
+
     fn add(rack: &Rack<Work>, spent: Option<usize>) -> (String, CancellationToken) {
         let dropped = CancellationToken::new();
         let handle = rack.add(Opened::example(), Work(Mutex::new(spent), dropped.clone().drop_guard()));
@@ -200,7 +202,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_handle_expires_when_idle_but_not_while_busy() {
-        let rack = Rack { idle: Duration::from_millis(5), ..Rack::new() };
+        let rack = Rack { idle: Duration::from_millis(5), ..rack() };
         let (busy, busy_dropped) = add(&rack, None);
         for _ in 0..3 {
             let (idle, dropped) = add(&rack, Some(0));
@@ -213,9 +215,9 @@ mod tests {
 
     #[tokio::test]
     async fn the_oldest_finished_work_makes_room_and_running_work_stays() {
-        let rack = Rack::new();
+        let rack = rack();
         let (running, _) = add(&rack, None);
-        let finished: Vec<_> = (0..8).map(|_| add(&rack, Some(MAX_SPENT_BYTES / 4)).0).collect();
+        let finished: Vec<_> = (0..8).map(|_| add(&rack, Some(16 << 20)).0).collect();
         let kept: Vec<bool> = finished.iter().map(|id| rack.get(id).is_ok()).collect();
         assert!(rack.get(&running).is_ok() && kept == [false, false, false, true, true, true, true, true]);
     }

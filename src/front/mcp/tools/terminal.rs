@@ -90,7 +90,7 @@ impl Arguments for TerminalOpen {
             ..context.call(Destination::from_user(&self.host), action)
         };
         let permit = context.admit(call, Bytes::new()).await?;
-        let (permit, recording) = Recording::of(permit, &gateway.gate.directory().home, &size).await?;
+        let (permit, recording) = Recording::of(permit, &gateway.gate.directory(), &size).await?;
         let opened = Opened::from(permit.order());
         let started = Started::new(&gateway.targets, permit).await?;
         let terminal = Terminal {

@@ -1,0 +1,47 @@
+//! An SSH client in this process, since thousands of ssh processes would measure the machine and not the gateway.
+
+use std::sync::Arc;
+
+use gatehouse::ssh::socket::Socket;
+use gatehouse::ssh::{keys, settings};
+use russh::client::{self, Handle};
+use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{ChannelMsg, Error};
+
+use crate::rig::{GATEWAY_PORT, Rig};
+
+pub struct Client(Handle<Trusting>);
+
+struct Trusting;
+
+impl client::Handler for Trusting {
+    type Error = Error;
+
+    async fn check_server_key(&mut self, _: &PublicKeyOrCertificate) -> Result<bool, Error> {
+        Ok(true)
+    }
+}
+
+impl Client {
+    pub async fn connect(rig: &Rig, caller: &str, host: &str) -> Client {
+        let stream = tokio::net::TcpStream::connect((rig.machine.address, GATEWAY_PORT)).await.unwrap();
+        let config = Arc::new(settings::client(settings::SIGNATURES.to_vec(), Vec::new()));
+        let mut handle = client::connect_stream(config, Socket::tcp(stream).unwrap(), Trusting).await.unwrap();
+        let key = PrivateKeyWithHashAlg::new(keys::load_or_create(&rig.machine.key_path(caller)).unwrap().into(), None);
+        assert!(handle.authenticate_publickey_direct(host, key).await.unwrap().success());
+        Client(handle)
+    }
+
+    /// Gives the exit status.
+    pub async fn run(&self, command: &str) -> u32 {
+        let (mut channel, mut status) = (self.0.channel_open_session().await.unwrap(), None);
+        channel.exec(true, command).await.unwrap();
+        channel.eof().await.unwrap();
+        while let Some(message) = channel.wait().await {
+            if let ChannelMsg::ExitStatus { exit_status } = message {
+                status = Some(exit_status);
+            }
+        }
+        status.unwrap()
+    }
+}

@@ -1,0 +1,102 @@
+//! What a caller can grow is limited over all of its connections, by name, and at no cost to other callers.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn connections_and_jumps_count_together() {
+    let rig = limited("connections = 3");
+    let open = [begun(&rig, "web1"), begun(&rig, "jump-db1")];
+    rig.run("free", "db1", "touch made")
+        .refused(69, "3 connections and jumps open, which is the limit (`limits.connections`)");
+    rig.run("free", "jump-db1", "touch made").refused(255, "limits.connections");
+    rig.run("claude", "jump-db1", "test ! -e made").ok();
+    until_metric(&rig, "limits_reached_total{limit=\"connections\"} 2");
+    drop(open);
+    until_metric(&rig, "connections{caller=\"free\"} 0");
+    rig.run("free", "jump-db1", "true").ok();
+}
+
+#[test]
+fn requests_count_over_every_route_and_a_reload_changes_the_limit() {
+    let rig = limited("requests = 3");
+    let mut mcp = rig.mcp("free");
+    let job = mcp.ok("job_start", json!({ "host": "db1", "command": "sleep 100" }))["job"].clone();
+    let _running = [begun(&rig, "web1"), begun(&rig, "jump-db1")];
+    for route in ROUTES {
+        rig.run("free", route, "touch made").refused(69, "`limits.requests`");
+    }
+    assert!(mcp.call("exec", json!({ "host": "db1", "command": "true" })).0.to_string().contains("limits.requests"));
+    rig.run("claude", "db1", "test ! -e made").ok();
+    assert_eq!(rig.events().iter().filter(|event| *event == "failed").count(), 5);
+
+    mcp.ok("job_kill", json!({ "job": job }));
+    until_metric(&rig, "requests{caller=\"free\"} 2");
+    rig.reconfigure(|config| config.replace("requests = 3", "requests = 2"));
+    rig.run("free", "db1", "true").refused(69, "2 requests");
+    rig.reconfigure(|config| config.replace("requests = 2", "requests = 3"));
+    rig.run("free", "db1", "true").ok();
+}
+
+#[test]
+fn channels_count_over_all_connections() {
+    let rig = limited("channels = 2");
+    let open = [begun(&rig, "web1"), begun(&rig, "db1")];
+    rig.run("free", "console", "hosts").refused(69, "`limits.channels`");
+    rig.client("ssh", "free").args(["-W", "localhost:9", "db1"]).run().refused(255, "`limits.channels`");
+    rig.run("claude", "console", "hosts").ok();
+    drop(open);
+    until_metric(&rig, "channels{caller=\"free\"} 0");
+}
+
+#[test]
+fn a_flood_is_refused_without_filling_the_audit_log() {
+    let rig = limited("request_rate = 1");
+    let mut mcp = rig.mcp("free");
+    let refused = (0..200).filter(|_| mcp.call("list_hosts", json!({})).0.to_string().contains("limits.request_rate"));
+    assert_eq!(200 - refused.count(), rig.events().len());
+    assert!((4..100).contains(&rig.events().len()));
+    let is_refused = |_| rig.run("free", "console", "hosts").stderr.contains("1 requests a second");
+    assert!((0..20).any(is_refused));
+    rig.run("claude", "db1", "true").ok();
+    until("the rate to allow one more", || (rig.run("free", "db1", "true").status == 0).then_some(()));
+}
+
+#[test]
+fn input_that_waits_is_limited_and_input_that_flows_is_not() {
+    let rig = limited("held_mib = 10");
+    let held = Vec::from_iter((0..8).map(|_| rig.ssh("claude", "web1", "cat >made").feed(vec![0; 8 << 20])));
+    let is_ended = |ssh: &Process| ssh.output().contains("`limits.held_mib`");
+    until("the limit", || (held.iter().filter(|ssh| is_ended(ssh)).count() >= 3).then_some(()));
+    let (ended, waiting): (Vec<_>, Vec<_>) = held.into_iter().partition(is_ended);
+    ended.into_iter().for_each(|ssh| drop(ssh.finish().refused(69, "10 MiB of input")));
+    drop(waiting);
+    until_metric(&rig, "held_bytes{caller=\"claude\"} 0");
+    for host in HOSTS {
+        assert_eq!(rig.ssh("free", host, "wc -c").feed(vec![0; 24 << 20]).finish().ok(), "25165824\n");
+    }
+    until_metric(&rig, "held_bytes{caller=\"free\"} 0");
+}
+
+#[test]
+fn recordings_are_limited_each_and_by_the_day() {
+    let rig = limited("recording_mib = 1\nrecordings_mib_per_day = 2");
+    let terminal = |caller| rig.client("ssh", caller).args(["-tt", "db1", "seq 300000"]).run();
+    for _ in 0..2 {
+        assert!(terminal("free").ok().ends_with("300000\r\n"));
+    }
+    terminal("free").refused(69, "`limits.recordings_mib_per_day`");
+    terminal("alice").ok();
+    let sizes = rig.path("gateway/recordings").read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len());
+    assert_eq!(sizes.filter(|size| *size < (1 << 20) + 1000).count(), 3);
+}
+
+#[test]
+fn pending_requests_and_mcp_handles_follow_the_table() {
+    let rig = limited("pending = 1\nmcp_handles = 1");
+    rig.ssh("claude", "db1", "touch one").feed("").held();
+    rig.run("claude", "db1", "touch two").refused(75, "`limits.pending`");
+    let _first = rig.mcp("free").ok("shell_open", json!({ "host": "db1" }));
+    rig.mcp("free").refused("shell_open", json!({ "host": "db1" }), "invalid", "`limits.mcp_handles`");
+}
