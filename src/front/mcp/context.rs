@@ -46,7 +46,7 @@ pub(super) struct Context {
 #[derive(Clone, Default)]
 pub(super) struct Exchange {
     input: Bytes,
-    said: Vec<String>,
+    pub said: Vec<String>,
     held: Option<(Item, Vec<String>)>,
 }
 

@@ -36,7 +36,8 @@ impl Arguments for ApprovalWait {
         let actor = Actor::Caller(context.caller.clone());
         let look = async || gate.queue.item(&actor, id).await.map_err(|error| Reply::invalid(error.to_string()));
         let limit = Some(self.timeout.map_or(LONGEST_WAIT, wait_of));
-        let waited = gate.wait_for(&look().await?.0, limit, &mut Exchange::default(), &context.gone).await;
+        let mut exchange = Exchange::default();
+        let waited = gate.wait_for(&look().await?.0, limit, &mut exchange, &context.gone).await;
         let (item, _) = look().await?;
         let (outcome, message) = match (item.state_at(jiff::Timestamp::now()), waited) {
             (State::Approved, _) => ("approved", "Nothing has run yet. Repeat the call unchanged to run it once."),
@@ -50,6 +51,7 @@ impl Arguments for ApprovalWait {
             .with("id", id)
             .with("by", item.decided_by)
             .with("expires", item.expires)
+            .with("details", exchange.said)
             .with("message", message))
     }
 }

@@ -1,0 +1,41 @@
+//! Times a notice from the hold to the SMTP server, by the `requested` record and the server's own stamp. Run it as
+//! root, with mailpit on the PATH: `cargo bench --bench notices`.
+#![allow(
+    dead_code,
+    unused_imports,
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice,
+    reason = "it shares the rig of the integration tests"
+)]
+
+#[path = "../integration/rig/mod.rs"]
+mod rig;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rig::{Rig, Start};
+
+const ROUNDS: usize = 15;
+/// Longer than the time in which a second request would be gathered into a digest.
+const PAUSE: Duration = Duration::from_millis(3100);
+
+fn main() {
+    let (rig, mailpit) = Rig::with_mail("");
+    let round = |round| {
+        std::thread::sleep(PAUSE);
+        let id = rig.ssh("claude", "db1", &format!("mkdir {round}")).feed("").held();
+        let arrived = mailpit.wait_for("alice", &id).arrived;
+        let record = rig.audit().into_iter().find(|record| record["approval"] == id.as_str()).unwrap();
+        arrived.duration_since(record["time"].as_str().unwrap().parse::<Timestamp>().unwrap()).as_millis()
+    };
+    let mut times: Vec<_> = (0..ROUNDS).map(round).collect();
+    times.sort_unstable();
+    println!(
+        "from hold to mail delivered, of {ROUNDS}: median {} ms, most {} ms",
+        times[ROUNDS / 2],
+        times[ROUNDS - 1]
+    );
+}
