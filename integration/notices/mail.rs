@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use super::services::html;
 use super::*;
 
@@ -105,4 +107,12 @@ fn tls_needs_a_trusted_certificate_and_is_never_done_without() {
     test("hook", tls, "/dev/null", "secret").refused(1, "certificate");
     // That page takes no POST, and its saying so has come through TLS.
     test("hook", tls, &certificate, "secret").refused(1, "HTTP 405");
+}
+
+#[test]
+fn an_mcp_client_learns_who_was_notified_while_it_waits() {
+    let (rig, _mailpit) = Rig::with_mail("");
+    let (id, mut mcp) = (leave_pending(&rig, "mkdir a"), rig.mcp("claude"));
+    let mut details = || mcp.ok("approval_wait", json!({ "id": id, "timeout": 0 }))["details"].clone();
+    until("the news", || (details()[0] == "notified alice by mail").then_some(()));
 }
