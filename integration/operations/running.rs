@@ -81,6 +81,7 @@ fn prometheus_reads_the_metrics_and_they_follow_what_happens() {
     {
         until_metric(&rig, sample);
     }
+    assert!(!get(&rig, "/metrics").1.contains("\"failed\""), "a scrape is no failed login");
     rig.agent = None;
     until_metric(&rig, "agent_connected{host=\"db1\"} 0");
 

@@ -59,7 +59,11 @@ const DRAIN_TIME: Duration = Duration::from_secs(30);
 impl Limits {
     pub fn before_login(&self) -> LoginLimits {
         let time = self.login_time.unwrap_or(LOGIN_TIME);
-        LoginLimits { time, waiting: self.logins(), slow_per_source: self.slow_logins_per_source() }
+        LoginLimits { time, waiting: self.logins(), slow_per_source: self.slow_logins_per_source(), is_expected: true }
+    }
+
+    pub fn for_http(&self) -> LoginLimits {
+        LoginLimits { is_expected: false, ..self.before_login() }
     }
 
     /// How long running requests have to end once the gateway is told to stop.

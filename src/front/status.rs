@@ -18,7 +18,6 @@ use crate::directory::LEAST_FREE_BYTES;
 use crate::gate::{Gate, Usage};
 use crate::quota::Gauge;
 use crate::ssh::listener;
-use crate::ssh::socket::Socket;
 
 /// The least that hyper allows.
 const MAX_HEAD_BYTES: usize = 8 << 10;
@@ -26,13 +25,10 @@ const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Answers one request on each connection, for ever.
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
-    let answer = |socket: Socket, _| {
+    let answer = |socket, _| {
         let gateway = gateway.clone();
         async move {
-            let switch = socket.switch();
             let service = service_fn(|request| {
-                // A probe is no failed login.
-                switch.log_in();
                 let (gateway, path) = (&gateway, request.uri().path().to_owned());
                 async move { Ok::<_, Infallible>(respond(gateway, &path).await) }
             });
@@ -43,7 +39,7 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
             let _ = tokio::time::timeout(DEADLINE, served).await;
         }
     };
-    listener::accept(listener, || gateway.gate.limits().before_login(), answer).await;
+    listener::accept(listener, || gateway.gate.limits().for_http(), answer).await;
 }
 
 async fn respond(gateway: &Gateway, path: &str) -> Response<String> {

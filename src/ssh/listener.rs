@@ -23,6 +23,8 @@ pub struct LoginLimits {
     pub time: Duration,
     pub waiting: Limit,
     pub slow_per_source: Limit,
+    /// On an HTTP port nobody logs in, so a connection that never does has not failed.
+    pub is_expected: bool,
 }
 
 /// Runs `serve` for each connection, for ever.
@@ -55,11 +57,15 @@ where
                 strangers.lock().note_slow(source, number, limits.slow_per_source);
             }
             let logged_in = expect_login(&switch, limits.time - prompt).await;
-            Counter::Logins.add(if logged_in { "ok" } else { "failed" });
             let mut strangers = strangers.lock();
             strangers.remove(source, number);
-            if !logged_in {
-                strangers.note_failure(source);
+            match (limits.is_expected, logged_in) {
+                (false, _) => {}
+                (true, true) => Counter::Logins.add("ok"),
+                (true, false) => {
+                    Counter::Logins.add("failed");
+                    strangers.note_failure(source);
+                }
             }
         });
     }

@@ -1,7 +1,7 @@
 //! The connections that have not logged in, and which of them goes when there are too many.
 //!
-//! No address is ever refused or slowed, since a real caller may share it. A penalty only makes the idle connections of
-//! an address the first to go.
+//! No address is ever refused or slowed, since a real caller may share it. A penalty only lets an address keep
+//! fewer idle connections.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -15,7 +15,7 @@ use crate::quota::Limit;
 const FREE_FAILURES: u32 = 20;
 /// A source's failures are forgotten once it has had none for this long.
 const PENALTY_LASTS: Duration = Duration::from_secs(600);
-/// Under a penalty, each connection counts as this many.
+/// Under a penalty, each slow connection counts as this many.
 const PENALTY_WEIGHT: usize = 16;
 const MAX_SOURCES_REMEMBERED: usize = 16_384;
 
@@ -40,11 +40,10 @@ impl Strangers {
 
     /// The source with the most loses its oldest, sparing those that have shown a known key while it has others.
     pub fn evict(&mut self) {
-        let weighed = self.by_source.iter().filter_map(|(source, waiting)| {
-            Some((waiting.len() * self.weight(source), Reverse(*waiting.first_key_value()?.0), *source, waiting))
+        let counted = self.by_source.iter().filter_map(|(source, waiting)| {
+            Some((waiting.len(), Reverse(*waiting.first_key_value()?.0), *source, waiting))
         });
-        let Some((_, Reverse(oldest), source, waiting)) = weighed.max_by_key(|(weight, age, ..)| (*weight, *age))
-        else {
+        let Some((_, Reverse(oldest), source, waiting)) = counted.max_by_key(|(count, age, ..)| (*count, *age)) else {
             return;
         };
         let unknown = waiting.iter().find(|(_, switch)| !switch.has_known_key());
@@ -70,7 +69,7 @@ impl Strangers {
         *count = if last.elapsed() < PENALTY_LASTS { count.saturating_add(1) } else { 1 };
         *last = Instant::now();
         if *count == FREE_FAILURES + 1 {
-            tracing::warn!(%source, "logins keep failing, so this source's idle connections are the first to be cut");
+            tracing::warn!(%source, "logins keep failing, so this source may keep fewer idle connections");
         }
     }
 
@@ -134,11 +133,11 @@ mod tests {
     }
 
     #[test]
-    fn a_source_that_keeps_failing_gives_way_first_and_keeps_fewer_slow_connections() {
+    fn a_source_that_keeps_failing_keeps_fewer_slow_connections_and_loses_no_fresh_one() {
         let mut strangers = Strangers::default();
         (0..=FREE_FAILURES).for_each(|_| strangers.note_failure(THERE.into()));
-        let (failing, busy) = (arrive(&mut strangers, THERE, 0..30), arrive(&mut strangers, HERE, 30..70));
-        assert_eq!([cut_of(&failing), cut_of(&busy)], [6, 0]);
+        let (failing, busy) = (arrive(&mut strangers, THERE, 0..24), arrive(&mut strangers, HERE, 30..70));
+        assert_eq!([cut_of(&failing), cut_of(&busy)], [0, 0]);
         (0..20).for_each(|number| strangers.note_slow(THERE.into(), number, LIMIT));
         (30..70).for_each(|number| strangers.note_slow(HERE.into(), number, LIMIT));
         assert_eq!([cut_of(&failing), cut_of(&busy)], [16, 0]);
