@@ -126,6 +126,21 @@ fn every_file_is_audited_with_its_size() {
 }
 
 #[test]
+fn a_changed_ceiling_soon_binds_the_reads_of_an_open_session() {
+    let rig = rig();
+    furnish(&rig);
+    let mut session = tool(&rig, "free", "sftp", "-b - db1").start();
+    session.send("get ro/file before\npwd\n");
+    session.wait_for("Remote working directory");
+    rig.write("agent/ceiling.toml", &format!("deny = ['~/ro']\n{OPEN_CEILING}"));
+    crate::rig::until("a refused read", || {
+        session.send("-get ro/file after\n");
+        session.output().contains("not found").then_some(())
+    });
+    assert_eq!(rig.machine.read("client/before"), "open\n");
+}
+
+#[test]
 fn the_ceiling_binds_even_a_session_that_is_open() {
     let rig = rig();
     furnish(&rig);

@@ -170,6 +170,10 @@ impl Entry {
 impl Record {
     /// Commands stay out of the log, which is seldom as well guarded as the store.
     pub(super) fn log(&self) {
+        // A transfer has thousands of these, and without their paths they say nothing.
+        if self.event == Event::File {
+            return;
+        }
         let Entry { caller, host, account, tool, approval, grant, by, run, status, .. } = &self.entry;
         let (event, verdict) = (word(&self.event), self.entry.verdict.as_ref().map(word));
         tracing::info!(target: "audit", event, seq = self.seq, caller, host, account, tool, verdict, approval, grant, by, run, status);

@@ -5,6 +5,7 @@ mod listing;
 mod server;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -12,7 +13,7 @@ use tokio::sync::mpsc;
 use self::server::{Answer, Server};
 use super::disk;
 use super::machine::{Cleared, Machine};
-use crate::policy::{Case, Files};
+use crate::policy::{Case, FileOperation, Files};
 use crate::sftp::{Packets, Request};
 use crate::ssh::channel::{Ending, Reader};
 use crate::ssh::link;
@@ -21,6 +22,8 @@ use crate::ssh::session::{Gone, Output, Session};
 
 /// Packets that may wait on each side of the thread.
 const QUEUE: usize = 4;
+/// How long one reading of the ceiling serves for requests that change nothing.
+const CEILING_AGE: Duration = Duration::from_millis(50);
 
 /// A request, and the rules that it is judged by.
 struct Task {
@@ -57,11 +60,16 @@ pub(super) async fn serve(machine: &Machine, cleared: Cleared, session: &mut Ses
 async fn receive(machine: &Machine, mut case: Case, from: &mut Reader, to: mpsc::Sender<Task>) -> Result<(), Refusal> {
     let broken = |error: std::io::Error| Refusal::unavailable(error.to_string());
     let (mut packets, mut files) = (Packets::default(), Arc::new(Files::new(&case)));
+    let mut ceiling_read = Instant::now();
     while let Some(packet) = packets.read(from).await.map_err(broken)? {
         let id = packet.id();
         let request = Request::decode(&packet.into_bytes()).map_err(|cause| broken(cause.into()))?;
-        // A changed ceiling binds the next thing that is opened or changed, however old the session is.
-        if request.clone().paths().iter().any(|used| !used.operations.is_empty()) {
+        // A changed ceiling binds the next change at once, and reads in a moment, however old the session is.
+        let is_stale = ceiling_read.elapsed() > CEILING_AGE;
+        let is_due =
+            |operation: &FileOperation| is_stale || !matches!(operation, FileOperation::Read | FileOperation::List);
+        if request.clone().paths().iter().any(|used| used.operations.iter().any(is_due)) {
+            ceiling_read = Instant::now();
             let ceiling = machine.ceiling()?;
             if !case.ceiling.as_ref().is_some_and(|known| Arc::ptr_eq(known, &ceiling)) {
                 case.ceiling = Some(ceiling);
