@@ -2,6 +2,7 @@
 
 mod approvals;
 mod packets;
+mod relayed;
 mod sftp;
 mod transfers;
 

@@ -97,7 +97,7 @@ fn a_link_in_a_transfers_path_is_followed_before_the_decision() {
 }
 
 #[test]
-fn rsync_and_git_work_within_the_paths() {
+fn rsync_works_within_the_paths() {
     let rig = rig();
     for host in HOSTS {
         furnish(&rig);
@@ -105,14 +105,6 @@ fn rsync_and_git_work_within_the_paths() {
         run("rsync", "-as new 'HOST:work/app/a b'");
         run("rsync", "-as 'HOST:work/app/a b' back");
         assert_eq!(rig.machine.read("client/back"), "new\n");
-
-        run("git", &format!("init -q --bare -b main {}", rig.in_home("repo.git").display()));
-        rig.machine.give(&rig.in_home("repo.git"), "deploy");
-        run("git", "init -q -b main mine");
-        run("git", "-C mine -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first");
-        run("git", "-C mine push -q HOST:repo.git main");
-        run("git", "clone -q HOST:repo.git theirs");
-        assert_eq!(run("git", "-C theirs log --format=%s"), "first\n");
     }
 }
 

@@ -11,7 +11,7 @@ pub use receipt::Receipt;
 pub use scan::{Sign, scan};
 
 /// Compiles a pattern of ours, in which classes and letter case are those of ASCII. The tests compile them all.
-fn pattern(source: &str) -> regex::bytes::Regex {
+pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {
     #[expect(clippy::expect_used, reason = "no peer's text is in a pattern")]
     regex::bytes::RegexBuilder::new(source).unicode(false).multi_line(true).crlf(true).build().expect("a valid pattern")
 }

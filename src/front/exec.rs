@@ -33,7 +33,7 @@ async fn run(line: &Line, session: &mut Session) -> Result<Ending, Refusal> {
     let mut dialogue = Dialogue { input, output, terminal: terminal.is_some() };
     let permit = Box::pin(gate.admit(call.clone(), &mut dialogue, targets)).await?;
     if files::is_inspected(permit.order()) {
-        return Box::pin(files::serve(&line.gateway, &call, permit, input, output)).await;
+        return Box::pin(files::serve(&line.gateway, &call, permit, (Caller { input, output }, controls))).await;
     }
 
     let (permit, recording) = match terminal {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use russh::{ChannelWriteHalf, Sig, client};
 use tokio::sync::Notify;
 
+use super::files::RsyncLog;
 use super::recording::Recording;
 use super::sniff::Sniffer;
 use crate::gate::Outcome;
@@ -29,12 +30,17 @@ pub(super) struct Caller<'a> {
     pub output: &'a Output,
 }
 
-pub(super) enum Kind<'a> {
+pub(super) enum Kind<'a, 'log> {
     /// The host's EOF is held back, to follow its exit status.
     Session {
         controls: &'a mut Controls,
         sealed_input: Option<Bytes>,
         recording: Option<&'a Recording>,
+    },
+    /// A session of rsync or git.
+    Transfer {
+        controls: &'a mut Controls,
+        log: Option<&'a mut RsyncLog<'log>>,
     },
     Tunnel,
 }
@@ -51,15 +57,16 @@ struct Flow {
 }
 
 /// Relays until the host closes its channel or the caller leaves. The caller's channel is left open.
-pub(super) async fn relay(caller: Caller<'_>, host: &mut HostChannel, kind: Kind<'_>) -> Outcome {
-    let (is_tunnel, controls, sealed_input, recording) = match kind {
-        Kind::Session { controls, sealed_input, recording } => (false, Some(controls), sealed_input, recording),
-        Kind::Tunnel => (true, None, None, None),
+pub(super) async fn relay(caller: Caller<'_>, host: &mut HostChannel, kind: Kind<'_, '_>) -> Outcome {
+    let (is_tunnel, controls, sealed_input, recording, log) = match kind {
+        Kind::Session { controls, sealed_input, recording } => (false, Some(controls), sealed_input, recording, None),
+        Kind::Transfer { controls, log } => (false, Some(controls), None, None, log),
+        Kind::Tunnel => (true, None, None, None, None),
     };
     let flow = Flow::default();
     let note = {
         let mut upload = pin!(upload(caller.input, &host.input, sealed_input, is_tunnel, &flow));
-        let download = download(&mut host.output, caller.output, recording, is_tunnel, &flow);
+        let download = download(&mut host.output, caller.output, recording, log, is_tunnel, &flow);
         let mut uploaded = false;
         let note = tokio::select! {
             note = download => note,
@@ -119,11 +126,19 @@ async fn download(
     from: &mut Reader,
     to: &Output,
     recording: Option<&Recording>,
+    mut log: Option<&mut RsyncLog<'_>>,
     is_tunnel: bool,
     flow: &Flow,
 ) -> Option<&'static str> {
     let mut sniffer = Sniffer::default();
-    while let Some(event) = from.event().await {
+    while let Some(mut event) = from.event().await {
+        if let (Event::Stderr(text), Some(log)) = (&mut event, &mut log) {
+            match log.sift(text).await {
+                Ok(rest) if rest.is_empty() => continue,
+                Ok(rest) => *text = rest,
+                Err(_) => return Some("the transfer was cut, since the audit log failed"),
+            }
+        }
         if let Event::Data(data) | Event::Stderr(data) = &event {
             if is_tunnel && sniffer.finds_ssh(data) {
                 return Some(CARRIES_SSH);

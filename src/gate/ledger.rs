@@ -47,6 +47,11 @@ impl Ledger {
         Tally { ledger: self.clone(), path, tools, read: 0.into(), written: 0.into(), result }
     }
 
+    /// The record of a file that is already done with.
+    pub fn enter(&self, tool: Tool, path: String, size: Option<u64>, note: Option<String>) {
+        self.add(Event::File, |entry| Entry { tool: Some(tool.to_string()), target: Some(path), size, note, ..entry });
+    }
+
     /// Writes records as they come. It returns only if the store fails, and the transfer must then end.
     pub async fn keep(&self) -> Refusal {
         loop {

@@ -20,7 +20,7 @@ pub use call::{Call, Conversation, Destination, Hosts, Origin, Place};
 pub use files::{Extent, FileSession, Refused};
 pub use follow_up::Opened;
 pub use judged::subject_of;
-pub use ledger::Tally;
+pub use ledger::{Ledger, Tally};
 pub use permit::{Order, Outcome, Permit, Run};
 pub use usage::Usage;
 pub use watch::Ended;

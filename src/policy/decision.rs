@@ -80,6 +80,8 @@ pub struct Transfer {
     /// Absolute paths at or beneath which it works, those that the caller asked for first. Resolve their links
     /// into `HostFacts::resolved` and decide again.
     pub roots: Vec<String>,
+    /// The folders in which rsync's names start. Empty if its destination may be a file.
+    pub folders: Vec<String>,
     /// The arguments are still to come on the input: take them off it with `rsync_arguments`, and decide again
     /// with `Stdin::Arguments`.
     pub needs_arguments: bool,

@@ -1,20 +1,24 @@
-//! The file tools whose traffic names files: SFTP, and scp's old protocol.
+//! The file tools: SFTP, scp's old protocol, rsync and git.
 
 mod destination;
+mod relayed;
+mod rsync;
 mod scp;
 pub(super) mod sftp;
 
+pub(super) use rsync::Log as RsyncLog;
+
 use super::Gateway;
+use super::relay::Caller;
 use crate::gate::{Call, Conversation, FileSession, Order, Outcome, Permit};
 use crate::policy::{Action, TransferKind};
-use crate::ssh::channel::{Ending, Reader};
+use crate::ssh::channel::Ending;
 use crate::ssh::refusal::Refusal;
-use crate::ssh::session::Output;
+use crate::ssh::session::{Controls, Output};
 use crate::target::Survey;
 
 pub(super) fn is_inspected(order: &Order) -> bool {
-    let is_scp = order.plan.transfer.as_ref().is_some_and(|transfer| transfer.kind == TransferKind::Scp);
-    is_scp || order.case.request.action == Action::Sftp
+    order.plan.transfer.is_some() || order.case.request.action == Action::Sftp
 }
 
 /// Runs a request that `is_inspected`.
@@ -22,8 +26,7 @@ pub(super) async fn serve(
     gateway: &Gateway,
     call: &Call,
     permit: Permit,
-    input: &mut Reader,
-    output: &Output,
+    (Caller { input, output }, controls): (Caller<'_>, &mut Controls),
 ) -> Result<Ending, Refusal> {
     let session = FileSession::new(&gateway.gate, call, &permit);
     let transfer = permit.order().plan.transfer.clone();
@@ -33,7 +36,12 @@ pub(super) async fn serve(
     };
     let mut running = gateway.targets.start(permit).await?;
     let outcome = match &transfer {
-        Some(transfer) => scp::serve(session, survey, transfer, (input, output), &mut running.channel).await,
+        Some(transfer) if transfer.kind == TransferKind::Scp => {
+            scp::serve(session, survey, transfer, (input, output), &mut running.channel).await
+        }
+        Some(transfer) => {
+            relayed::serve(session, survey, transfer, (Caller { input, output }, controls), &mut running.channel).await
+        }
         None => sftp::serve(session, &gateway.targets, input, output, &mut running.channel).await,
     };
     let ending = outcome.ending_on(&call.destination.host);
@@ -41,13 +49,17 @@ pub(super) async fn serve(
     ending
 }
 
-/// scp cannot tell where a name leads, so that is asked beside it.
+/// scp cannot tell where a name leads, nor rsync whether its destination is a folder, so that is asked beside it.
 async fn prepare(gateway: &Gateway, order: &Order) -> Result<Option<Survey>, Refusal> {
     if order.terminal.is_some() {
         return Err(Refusal::denied("a terminal would alter a transfer's bytes: send it again without one (ssh -T)"));
     }
     let Action::Exec { command, .. } = &order.case.request.action else { return Ok(None) };
-    scp::check_wildcards(command, &order.case)?;
+    match order.plan.transfer.as_ref().map(|transfer| (transfer.kind, transfer.folders.is_empty())) {
+        Some((TransferKind::Scp, _)) => scp::check_wildcards(command, &order.case)?,
+        Some((TransferKind::Rsync, true)) => {}
+        _ => return Ok(None),
+    }
     gateway.targets.survey(&order.place, &order.case).await
 }
 

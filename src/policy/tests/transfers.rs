@@ -173,7 +173,13 @@ fn secluded_arguments_are_judged_and_then_given_on_the_command_line() {
     };
     let allowed = with(b"rsync\0--delete\0.\0/srv/a b/\0\0data");
     assert_eq!((allowed.verdict, allowed.tool), (Allow, Tool::DeletePath));
-    assert_eq!(allowed.plan.argv.unwrap(), ["rsync", "--server", "-logDtpre.iLsfxCIvu", "--delete", ".", "/srv/a b/"]);
+    let log = "--log-file=/dev/stderr --log-file-format=//file|%o|%i|%l|%b|%f//";
+    assert_eq!(
+        allowed.plan.argv.unwrap().join(" "),
+        format!("rsync --server -logDtpre.iLsfxCIvu --delete {log} . /srv/a b/")
+    );
+    let displacing = under("full").run("rsync --server -r . a --log-file own").plan.argv.unwrap();
+    assert_eq!(displacing.join(" "), format!("rsync --server -r --log-file own {log} . a"));
     for input in [
         &b"rsync\0.\0/etc/\0\0"[..],
         b"rsync\0-sr\0.\0/srv/a\0\0",

@@ -19,6 +19,8 @@ pub struct Parsed {
     pub roots: Vec<Root>,
     pub links: Links,
     words: Vec<PlainWord>,
+    /// What to start in place of `words`.
+    amended: Option<Vec<PlainWord>>,
 }
 
 /// A path that a transfer works on.
@@ -133,7 +135,8 @@ impl Parsed {
     fn new(kind: TransferKind, direction: Direction, roots: Vec<Root>, links: Links, words: Vec<PlainWord>) -> Self {
         let mut paths: Vec<String> = roots.iter().map(|root| root.path.clone()).collect();
         paths.dedup();
-        Self { summary: Transfer { kind, direction, roots: paths, needs_arguments: false }, roots, links, words }
+        let summary = Transfer { kind, direction, roots: paths, folders: Vec::new(), needs_arguments: false };
+        Self { summary, roots, links, words, amended: None }
     }
 
     /// The tools that it is a call of, the weightiest last.
@@ -151,8 +154,9 @@ impl Parsed {
 
     /// What to start. Globs need a shell, which gets nothing else to expand.
     pub fn argv(&self) -> Vec<String> {
-        if !self.words.iter().any(|word| word.is_glob) {
-            return self.words();
+        let words = self.amended.as_ref().unwrap_or(&self.words);
+        if !words.iter().any(|word| word.is_glob) {
+            return words.iter().map(|word| word.text.clone()).collect();
         }
         let quote = |word: &PlainWord| {
             if !word.is_glob {
@@ -169,7 +173,7 @@ impl Parsed {
             }
             text
         };
-        let line = self.words.iter().map(quote).collect::<Vec<_>>().join(" ");
+        let line = words.iter().map(quote).collect::<Vec<_>>().join(" ");
         vec!["sh".to_owned(), "-c".to_owned(), format!("exec {line}")]
     }
 }

@@ -1,18 +1,24 @@
 //! The arguments of `rsync --server`.
 
 use super::{GLOB_CHARACTERS, Links, Parsed, Root};
+use crate::policy::place::is_windows;
 use crate::policy::plain::PlainWord;
-use crate::policy::{Direction, FileOperation, HostFacts, Stdin, TransferKind};
+use crate::policy::{Direction, FileOperation, HostFacts, Stdin, Transfer, TransferKind};
 
 /// Letters that name no path and follow no link.
-const PLAIN_LETTERS: &str = "vqbulWHogDtUNpEAXrdcIRxSzCmOJyi8";
+const PLAIN_LETTERS: &str = "qbulWHogDtUNpEAXrdcIxSzCmOJyi8";
 const PLAIN_OPTIONS: &str = "server sender from0 size-only ignore-existing existing ignore-errors force partial delay-updates \
     inplace append append-verify numeric-ids safe-links munge-links use-qsort preallocate open-noatime fsync mkpath stats super \
-    fake-super specials no-specials no-r no-W no-i-r no-relative list-only msgs2stderr no-msgs2stderr ignore-missing-args \
+    fake-super specials no-specials no-r no-W no-i-r list-only msgs2stderr no-msgs2stderr ignore-missing-args \
     new-compress old-compress";
 const OPTIONS_WITH_VALUE: &str = "compress-level compress-choice compress-threads checksum-choice checksum-seed skip-compress \
-    bwlimit timeout max-delete max-size min-size max-alloc modify-window block-size log-format log-file-format out-format info \
+    bwlimit timeout max-delete max-size min-size max-alloc modify-window block-size log-format log-file-format out-format \
     debug iconv usermap groupmap chmod only-write-batch stop-at stop-after stderr";
+
+impl Transfer {
+    /// Starts each item in the log of rsync's server. `//` ends it.
+    pub const RSYNC_LOG_MARK: &str = "//file|";
+}
 
 #[derive(Default)]
 struct Options {
@@ -22,6 +28,9 @@ struct Options {
     dry_run: bool,
     deletes: bool,
     lists_files: bool,
+    relative: bool,
+    verbosity: usize,
+    shows_removals: bool,
     follows: Option<String>,
     suffix: Option<String>,
     /// Paths that are relative to the destination.
@@ -29,6 +38,8 @@ struct Options {
     /// Paths that are relative to where the server starts.
     others: Vec<(FileOperation, String)>,
     operands: Vec<PlainWord>,
+    /// Where they are among the words.
+    operands_at: Vec<usize>,
 }
 
 /// The arguments that `rsync -s` sends first on its input, and how many bytes they take. None until they are all there.
@@ -65,12 +76,15 @@ pub(super) fn parse(mut words: Vec<PlainWord>, stdin: &Stdin, facts: &HostFacts)
         (words, options) = whole;
     }
     let roots = options.roots(operation, facts)?;
+    let folders = options.folders(facts);
+    let amended = (!is_windows(facts.dialect)).then(|| options.with_log(&words));
     let links = match options.follows {
         Some(option) => Links::Followed { option, writing: !options.sender },
         None if options.lists_files && options.sender => Links::MayBeFollowed,
         None => Links::Kept,
     };
-    Some(Parsed::new(TransferKind::Rsync, direction, roots, links, words))
+    let parsed = Parsed::new(TransferKind::Rsync, direction, roots, links, words);
+    Some(Parsed { summary: Transfer { folders, ..parsed.summary }, amended, ..parsed })
 }
 
 /// The command that takes the same arguments on its command line, so that what runs is what was judged.
@@ -91,10 +105,11 @@ impl Options {
     /// Takes `s` out of the words' letters. None if an option is not known.
     fn read(words: &mut [PlainWord]) -> Option<Self> {
         let mut options = Self::default();
-        let mut words = words.iter_mut().skip(1);
-        while let Some(word) = words.next() {
+        let mut words = words.iter_mut().enumerate().skip(1);
+        while let Some((at, word)) = words.next() {
             if !word.text.starts_with('-') {
                 options.operands.push(word.clone());
+                options.operands_at.push(at);
                 continue;
             }
             word.is_glob = false;
@@ -105,7 +120,7 @@ impl Options {
             let (name, attached) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
             options.long(name, || {
                 attached.map(str::to_owned).or_else(|| {
-                    let value = words.next()?;
+                    let (_, value) = words.next()?;
                     value.is_glob = false;
                     Some(value.text.clone())
                 })
@@ -123,6 +138,8 @@ impl Options {
         for letter in letters.chars().skip(1) {
             match letter {
                 's' => self.secluded = true,
+                'R' => self.relative = true,
+                'v' => self.verbosity += 1,
                 'n' => self.dry_run = true,
                 'L' | 'k' | 'K' => self.follows = Some(format!("-{letter}")),
                 _ if PLAIN_LETTERS.contains(letter) => self.recursive |= matches!(letter, 'r' | 'd'),
@@ -148,6 +165,12 @@ impl Options {
                 self.deletes |= !name.starts_with("delete") || !self.sender;
             }
             "copy-unsafe-links" | "no-implied-dirs" => self.follows = Some(format!("--{name}")),
+            "no-relative" => self.relative = false,
+            "info" => {
+                let shows =
+                    |flag: &str| (flag.starts_with("remove") || flag.starts_with("all")) && !flag.ends_with('0');
+                self.shows_removals |= value()?.to_lowercase().split(',').any(shows);
+            }
             "suffix" => self.suffix = Some(value()?),
             "backup-dir" | "temp-dir" => self.beside.push((FileOperation::Write, value()?)),
             // A relative one lies in the folder of each file.
@@ -165,6 +188,34 @@ impl Options {
             _ => return None,
         }
         Some(())
+    }
+
+    /// The command with a log on its stderr. The last option of a kind counts, so these follow the caller's.
+    fn with_log(&self, words: &[PlainWord]) -> Vec<PlainWord> {
+        let format = format!("--log-file-format={}%o|%i|%l|%b|%f//", Transfer::RSYNC_LOG_MARK);
+        let mut added = vec!["--log-file=/dev/stderr", &format];
+        if self.sender && self.deletes {
+            added.push("--info=remove");
+            // Removals are logged as notices, which the client would print unasked.
+            added.extend((!self.shows_removals && self.verbosity < 2).then_some("-q"));
+        }
+        let added = added.into_iter().map(|text| PlainWord { text: text.to_owned(), ..PlainWord::default() });
+        let options = words.iter().enumerate().filter(|(at, _)| self.operands_at.binary_search(at).is_err());
+        options.map(|(_, word)| word.clone()).chain(added).chain(self.operands.iter().cloned()).collect()
+    }
+
+    fn folders(&self, facts: &HostFacts) -> Vec<String> {
+        let named = self.operands.iter().skip(1).map(|word| word.text.as_str());
+        let paths = named.chain((self.operands.len() < 2).then_some(""));
+        let folders = paths.filter_map(|path| match path.rfind('/') {
+            _ if !self.sender => (!may_be_file(path)).then_some(path),
+            _ if self.lists_files => Some(path),
+            _ if self.relative => path.get(..path.find("/./").map_or(path.starts_with('/').into(), |at| at + 1)),
+            slash => path.get(..slash.map_or(0, |at| at + 1)),
+        });
+        let mut folders: Vec<_> = folders.map(|folder| Root::fixed(FileOperation::List, folder, facts).path).collect();
+        folders.dedup();
+        folders
     }
 
     fn roots(&self, operation: FileOperation, facts: &HostFacts) -> Option<Vec<Root>> {
@@ -188,8 +239,7 @@ impl Options {
         );
         let (false, [destination]) = (self.sender, paths) else { return Some(roots) };
         let folder = Root::fixed(operation, &destination.text, facts).path;
-        // Without a last `/` the destination may be a file, whose folder the server then works in.
-        let may_be_file = !destination.text.ends_with('/') && !matches!(destination.text.as_str(), "" | ".");
+        let may_be_file = may_be_file(&destination.text);
         let bases = [Some(folder.as_str()), folder.rsplit_once('/').map(|(parent, _)| parent).filter(|_| may_be_file)];
         for (operation, path) in &self.beside {
             if path.starts_with('/') {
@@ -204,4 +254,9 @@ impl Options {
         roots.extend(backup.map(|suffix| Root::fixed(operation, &format!("{folder}{suffix}"), facts)));
         Some(roots)
     }
+}
+
+/// Without a last `/` the destination may be a file, whose folder the server then works in.
+fn may_be_file(destination: &str) -> bool {
+    !destination.ends_with('/') && !matches!(destination, "" | ".")
 }
