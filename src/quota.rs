@@ -73,6 +73,11 @@ impl Share {
         if self.gauge.level() > self.limit.bytes() { Err(self.limit.reached()) } else { Ok(()) }
     }
 
+    /// Whether this share alone has over half of the bytes that are allowed.
+    pub fn has_over_half(&self) -> bool {
+        self.own.load(Relaxed) > self.limit.bytes() / 2
+    }
+
     fn add(&self, amount: i64) {
         self.own.fetch_add(amount, Relaxed);
         self.gauge.0.fetch_add(amount, Relaxed);

@@ -1,4 +1,5 @@
 //! An SSH client in this process, since thousands of ssh processes would measure the machine and not the gateway.
+//! It names itself, and closes its channels, as OpenSSH does.
 
 use std::sync::Arc;
 
@@ -25,7 +26,9 @@ impl client::Handler for Trusting {
 impl Client {
     pub async fn connect(rig: &Rig, caller: &str, host: &str) -> Client {
         let stream = tokio::net::TcpStream::connect((rig.machine.address, GATEWAY_PORT)).await.unwrap();
-        let config = Arc::new(settings::client(settings::SIGNATURES.to_vec(), Vec::new()));
+        let mut config = settings::client(settings::SIGNATURES.to_vec(), Vec::new());
+        config.client_id = russh::SshId::Standard("SSH-2.0-OpenSSH_alike".into());
+        let config = Arc::new(config);
         let mut handle = client::connect_stream(config, Socket::tcp(stream).unwrap(), Trusting).await.unwrap();
         let key = PrivateKeyWithHashAlg::new(keys::load_or_create(&rig.machine.key_path(caller)).unwrap().into(), None);
         assert!(handle.authenticate_publickey_direct(host, key).await.unwrap().success());
@@ -38,10 +41,13 @@ impl Client {
         channel.exec(true, command).await.unwrap();
         channel.eof().await.unwrap();
         while let Some(message) = channel.wait().await {
-            if let ChannelMsg::ExitStatus { exit_status } = message {
-                status = Some(exit_status);
+            match message {
+                ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
+                ChannelMsg::Eof => break,
+                _ => {}
             }
         }
+        channel.close().await.unwrap();
         status.unwrap()
     }
 }

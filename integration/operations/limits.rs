@@ -100,3 +100,25 @@ fn pending_requests_and_mcp_handles_follow_the_table() {
     let _first = rig.mcp("free").ok("shell_open", json!({ "host": "db1" }));
     rig.mcp("free").refused("shell_open", json!({ "host": "db1" }), "invalid", "`limits.mcp_handles`");
 }
+
+#[test]
+fn a_connection_that_lasts_stays_flat_or_is_replaced_with_no_command_lost() {
+    let rig = limited("held_mib = 1");
+    let socket = rig.path("mux");
+    let ssh = || {
+        let mut ssh = rig.client("ssh", "free");
+        ssh.arg("-S").arg(&socket);
+        ssh
+    };
+    let master = ssh().args(["-MN", "db1"]).start();
+    until("the ControlMaster", || socket.exists().then_some(()));
+    (0..140).for_each(|_| assert_eq!(ssh().args(["db1", "cat; exit 3"]).run().status, 3));
+    assert!(!master.has_ended());
+    for _ in 0..140 {
+        let with_open_input = ssh().args(["db1", "exit 3"]).start();
+        until("its end", || with_open_input.has_ended().then_some(()));
+        assert_eq!(with_open_input.finish().status, 3);
+    }
+    master.finish();
+    until_metric(&rig, "held_bytes{caller=\"free\"} 0");
+}

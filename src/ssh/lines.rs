@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use russh::ChannelId;
@@ -10,9 +11,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::channel::Backlog;
 use super::session::Controls;
+use super::socket::Switch;
 use crate::quota::Share;
 
 const MAX_WAITING_SIGNALS: usize = 16;
+/// What russh keeps, until the connection ends, of each channel that we close before the peer does.
+const RESIDUE_BYTES: usize = 4096;
+/// Waiting for the peer's close costs a round trip, which is not worth it for a connection's first channels.
+const TOLERATED_RESIDUES: usize = 64;
 
 /// A channel's part in its caller's limits.
 pub struct Room {
@@ -21,13 +27,21 @@ pub struct Room {
     pub held: Share,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Lines(Arc<Mutex<HashMap<ChannelId, Line>>>);
+#[derive(Clone)]
+pub(super) struct Lines(Arc<Shared>);
+
+struct Shared {
+    open: Mutex<HashMap<ChannelId, Line>>,
+    residues: AtomicUsize,
+    switch: Switch,
+}
 
 pub(super) struct Line {
     gone: CancellationToken,
     pub backlog: Backlog,
     pub request_bytes: usize,
+    /// The peer will close the channel as soon as it has our EOF.
+    pub closes_by_itself: bool,
     pub size: watch::Sender<(u32, u32)>,
     pub signals: mpsc::Sender<String>,
 }
@@ -42,6 +56,15 @@ pub(super) struct Registration {
 }
 
 impl Lines {
+    pub fn new(switch: Switch) -> Lines {
+        Lines(Arc::new(Shared { open: Mutex::default(), residues: 0.into(), switch }))
+    }
+
+    /// Nothing is open, and what is left of earlier channels is so much that the connection should be replaced.
+    pub fn are_worn_out(&self) -> bool {
+        self.0.switch.held().is_some_and(Share::has_over_half) && self.0.open.lock().is_empty()
+    }
+
     pub fn register(&self, id: ChannelId, room: Option<Room>) -> (Registration, Controls) {
         let (_place, held) = room.map(|Room { place, held }| (place, held)).unzip();
         let (gone, backlog) = (CancellationToken::new(), Backlog::new(held));
@@ -51,23 +74,39 @@ impl Lines {
             gone: gone.clone(),
             backlog: backlog.clone(),
             request_bytes: 0,
+            closes_by_itself: false,
             size: size_sender,
             signals: signal_sender,
         };
-        self.0.lock().insert(id, line);
+        self.0.open.lock().insert(id, line);
         (Registration { gone, backlog, id, lines: self.clone(), _place }, Controls { size, signals })
     }
 
     pub fn with<T>(&self, id: ChannelId, action: impl FnOnce(&mut Line) -> T) -> Option<T> {
-        self.0.lock().get_mut(&id).map(action)
+        self.0.open.lock().get_mut(&id).map(action)
     }
 
     pub fn forget(&self, id: ChannelId) {
-        self.0.lock().remove(&id);
+        self.0.open.lock().remove(&id);
+    }
+
+    /// As `forget`, for a channel that we close. If the peer has not done so yet, it leaves a residue.
+    pub fn abandon(&self, id: ChannelId) {
+        if self.0.open.lock().remove(&id).is_some() {
+            self.0.residues.fetch_add(1, Relaxed);
+            self.0.switch.held().inspect(|held| held.grow(RESIDUE_BYTES));
+        }
     }
 
     pub fn forget_all(&self) {
-        self.0.lock().clear();
+        self.0.open.lock().clear();
+    }
+}
+
+impl Registration {
+    pub fn should_let_peer_close(&self) -> bool {
+        self.lines.0.residues.load(Relaxed) >= TOLERATED_RESIDUES
+            && self.lines.with(self.id, |line| line.closes_by_itself) == Some(true)
     }
 }
 
@@ -79,6 +118,6 @@ impl Drop for Line {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.lines.forget(self.id);
+        self.lines.abandon(self.id);
     }
 }

@@ -76,7 +76,7 @@ pub async fn serve(config: Arc<Config>, socket: Socket, door: impl Door) -> Resu
     let handler = Handler {
         stage: Stage::Stranger(door),
         switch: socket.switch(),
-        lines: Lines::default(),
+        lines: Lines::new(socket.switch()),
         unstarted: HashMap::new(),
     };
     server::start_stream(config, socket, handler).await?.1.await
@@ -174,7 +174,7 @@ impl<D: Door> Handler<D> {
     /// Ends the channel that takes its caller past the bytes that it may have waiting.
     fn hold(&mut self, id: ChannelId, bytes: usize, session: &mut server::Session) -> Result<(), Error> {
         let Some(Err(reached)) = self.lines.with(id, |line| line.backlog.admit_bytes(bytes)) else { return Ok(()) };
-        self.forget(id);
+        self.abandon(id);
         session.extended_data(id, 1, format!("gatehouse: ended: {reached}. Part of it may have run.\n"))?;
         session.exit_status_request(id, Status::Unavailable as u32)?;
         session.close(id)
@@ -183,15 +183,15 @@ impl<D: Door> Handler<D> {
     fn count_message(&mut self, id: ChannelId, session: &mut server::Session) -> Result<(), Error> {
         if self.lines.with(id, |line| line.backlog.admit()) == Some(false) {
             tracing::warn!("a channel was closed because too many messages waited behind its unread input");
-            self.forget(id);
+            self.abandon(id);
             session.close(id)?;
         }
         Ok(())
     }
 
-    fn forget(&mut self, id: ChannelId) {
+    fn abandon(&mut self, id: ChannelId) {
         self.unstarted.remove(&id);
-        self.lines.forget(id);
+        self.lines.abandon(id);
     }
 
     fn set_up(
@@ -266,6 +266,10 @@ impl<D: Door> server::Handler for Handler<D> {
         reply: ChannelOpenHandle,
         _: &mut server::Session,
     ) -> Result<(), Error> {
+        if self.lines.are_worn_out() {
+            tracing::info!("a connection is closed, to free what its many channels have left behind");
+            return Err(Error::Disconnect);
+        }
         let id = channel.id();
         let (channel, room) = match self.service()?.room() {
             Ok(room) => (Ok(channel), room),
@@ -445,11 +449,14 @@ impl<D: Door> server::Handler for Handler<D> {
     }
 
     async fn channel_eof(&mut self, id: ChannelId, session: &mut server::Session) -> Result<(), Error> {
+        let is_openssh = session.remote_sshid().starts_with(b"SSH-2.0-OpenSSH");
+        self.lines.with(id, |line| line.closes_by_itself = is_openssh);
         self.charge(id, 0, session)
     }
 
     async fn channel_close(&mut self, id: ChannelId, _: &mut server::Session) -> Result<(), Error> {
-        self.forget(id);
+        self.lines.forget(id);
+        self.unstarted.remove(&id);
         Ok(())
     }
 }

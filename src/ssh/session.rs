@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use russh::server::{ChannelOpenHandle, Handle, Msg};
@@ -15,6 +16,9 @@ use super::channel::{Ending, Reader};
 use super::lines::Registration;
 use super::refusal::Refusal;
 use crate::text::visible;
+
+/// How long a peer that closes channels by itself is given to do so.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(1);
 
 /// A session whose start has been asked for, and accepted.
 pub struct Session {
@@ -166,6 +170,11 @@ impl Output {
             }
         }
         self.eof().await?;
+        if self.0.registration.should_let_peer_close()
+            && tokio::time::timeout(TIME_TO_CLOSE, self.gone().cancelled()).await.is_ok()
+        {
+            return Ok(());
+        }
         self.close().await
     }
 

@@ -79,6 +79,10 @@ impl Switch {
     pub fn charge_to(&self, held: Share) {
         self.standing.held.get_or_init(|| held);
     }
+
+    pub(super) fn held(&self) -> Option<&Share> {
+        self.standing.held.get()
+    }
 }
 
 impl Socket {
@@ -106,7 +110,7 @@ impl Socket {
 
     fn fill_read_ahead(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let mut block = [0; 16 << 10];
-        let held = self.switch.standing.held.get();
+        let held = self.switch.held();
         while self.switch.logged_in.is_cancelled()
             && self.read_ahead.len() < MAX_READ_AHEAD
             && held.is_none_or(|held| held.check().is_ok())
@@ -137,7 +141,7 @@ impl AsyncRead for Socket {
         let length = self.read_ahead.len().min(out.remaining());
         self.read_ahead.copy_to_slice(out.initialize_unfilled_to(length));
         out.advance(length);
-        self.switch.standing.held.get().inspect(|held| held.shrink(length));
+        self.switch.held().inspect(|held| held.shrink(length));
         if self.read_ahead.is_empty() {
             self.read_ahead = BytesMut::new();
         }
