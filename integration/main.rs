@@ -25,3 +25,4 @@ mod sandbox;
 mod ssh;
 mod sshd_hosts;
 mod teams;
+mod web;

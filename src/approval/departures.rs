@@ -30,8 +30,8 @@ fn forget_factors(store: &Transaction<'_>, directory: &Directory) -> Result<(), 
     Ok(())
 }
 
-/// Drops the clients of people whom the directory no longer declares, then the grants and undecided or unused requests
-/// of every caller who can no longer log in.
+/// Drops the clients, passkeys and devices of people whom the directory no longer declares, then the grants and
+/// undecided or unused requests of every caller who can no longer log in.
 pub fn forget_departed(store: &Transaction<'_>, directory: &Directory) -> Result<(), StoreError> {
     let (directory, now) = (directory.with_roster(store.roster()?), Timestamp::now());
     for client in &directory.roster.clients {
@@ -40,6 +40,12 @@ pub fn forget_departed(store: &Transaction<'_>, directory: &Directory) -> Result
             let (caller, owner) = (Some(client.name.clone()), Some(client.owner.clone()));
             let note = Some("its owner is gone".to_owned());
             store.record(Event::ClientRemoved, Entry { caller, owner, note, ..Entry::default() })?;
+        }
+    }
+    for person in store.web_users()? {
+        if directory.caller(&person).and_then(|caller| caller.as_person()).is_none() {
+            store.sign_out(&person)?;
+            store.passkeys(&person)?.iter().try_for_each(|passkey| super::passkeys::remove(store, passkey, None))?;
         }
     }
     let is_gone = |name: &str, holder: &str| {

@@ -20,7 +20,7 @@ pub const LONGEST_TIMED: Duration = Duration::from_hours(8);
 pub const LONGEST_SAVED: Duration = Duration::from_hours(90 * 24);
 
 /// How far an approval reaches.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Extent {
     Once,
     /// This exact request on this host, for this long.

@@ -2,9 +2,11 @@
 
 mod approvers;
 mod departures;
+mod factor;
 pub mod grants;
 pub mod link;
 mod notices;
+pub mod passkeys;
 mod totp;
 pub mod view;
 
@@ -16,6 +18,7 @@ use tokio::sync::broadcast;
 
 pub use approvers::Stake;
 pub use departures::forget_departed;
+pub use factor::Factor;
 pub use grants::Extent;
 pub use notices::ways_to_reach;
 pub use totp::{Authenticators, CodeError};
@@ -27,6 +30,9 @@ use crate::store::audit::{Entry, Event, word};
 use crate::store::grants::Grant;
 use crate::store::{Store, StoreError, Transaction};
 
+/// A person's history is this many of those that she may see, among the latest that are searched.
+const HISTORY_SHOWN: usize = 50;
+const HISTORY_SEARCHED: u32 = 1000;
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 /// Without the letters and digits that are taken for each other.
 const ID_ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
@@ -72,6 +78,8 @@ pub enum DecisionError {
     NotEligible { id: String, approvers: String },
     #[error(transparent)]
     Code(#[from] CodeError),
+    #[error(transparent)]
+    Passkey(#[from] passkeys::PasskeyError),
     #[error("the store failed: {0}")]
     Store(#[from] StoreError),
 }
@@ -106,25 +114,26 @@ impl Queue {
         Ok(submitted.await?.inspect(|item| self.announce(item)))
     }
 
-    /// Approves all of these requests or none, for one code.
+    /// Approves all of these requests or none, for one second factor.
     pub async fn approve(
         &self,
         actor: Actor,
         ids: Vec<String>,
-        (code, extent): (String, Extent),
+        (factor, extent): (impl Into<Factor>, Extent),
         now: Timestamp,
     ) -> Result<Approved, DecisionError> {
-        let (authenticators, directory) = (self.authenticators.clone(), self.directory());
+        let (authenticators, directory, factor) = (self.authenticators.clone(), self.directory(), factor.into());
         let approved = self.store.write(move |store| {
-            let named = pending_for(store, &actor, ids, &directory, now)?;
+            let named = pending_for(store, &actor, ids.clone(), &directory, now)?;
             let checked = named.and_then(|items| check_approval(&actor, &items, &extent, &directory).map(|()| items));
             let mut items = match checked {
                 Ok(items) => items,
                 Err(refused) => return Ok(Err(refused)),
             };
+            let purpose = passkeys::Purpose::Approve { ids: &ids, extent: &extent };
             // An `Ok`, so that the count of wrong codes is kept.
-            if let Err(wrong) = authenticators.use_code(store, &actor, &code, now)? {
-                return Ok(Err(wrong.into()));
+            if let Err(wrong) = authenticators.use_factor(store, (&actor, &directory), (&factor, purpose), now)? {
+                return Ok(Err(wrong));
             }
             let mut grants: Vec<Grant> = Vec::new();
             let timed_over = |grants: &[Grant], item: &Item| {
@@ -205,6 +214,13 @@ impl Queue {
             (self.directory(), self.store.read(|store| store.pending_items(Timestamp::now())).await?);
         items.retain(|item| Stake::from(&item.request).may_see(actor, &directory));
         Ok(items)
+    }
+
+    pub async fn history(&self, actor: &Actor) -> Result<Vec<Item>, StoreError> {
+        let items = self.store.read(|store| store.past_items(HISTORY_SEARCHED, Timestamp::now())).await?;
+        let directory = self.directory();
+        let seen = items.into_iter().filter(|item| Stake::from(&item.request).may_see(actor, &directory));
+        Ok(seen.take(HISTORY_SHOWN).collect())
     }
 
     pub async fn item(&self, actor: &Actor, id: &str) -> Result<(Item, Option<Evidence>), DecisionError> {

@@ -70,14 +70,7 @@ impl Authenticators {
         if now < authenticator.locked_until && authenticator.locked_until.duration_since(now) <= LONGEST_WAIT {
             return Ok(Err(CodeError::BackingOff(authenticator.locked_until.duration_since(now).as_secs() + 1)));
         }
-        let secret = self.unseal(person, &authenticator.sealed_secret).ok_or_else(|| {
-            StoreError::new(format!(
-                "sealing.key does not open {person}'s authenticator; run `gatehouse totp {person}`"
-            ))
-        })?;
-        // Authenticators show a code as "123 456".
-        let code: String = code.split_whitespace().collect();
-        let outcome = match totp(person, &secret)?.check(&code, now.as_second().unsigned_abs()).map(u64::cast_signed) {
+        let outcome = match self.step_of(person, &authenticator, code, now)? {
             Some(step) if step > authenticator.last_step => {
                 (authenticator.last_step, authenticator.failures) = (step, 0);
                 Ok(())
@@ -95,6 +88,46 @@ impl Authenticators {
             store.record(Event::WrongCode, about(person, &cause.to_string()))?;
         }
         Ok(outcome)
+    }
+
+    /// Whether this is an unused code of the person's, which stays unused. Anybody in a chat room can ask, so wrong
+    /// ones back off on a count of their own.
+    pub fn recognise(
+        &self,
+        store: &Transaction<'_>,
+        person: &str,
+        code: &str,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let (failures, locked_until) = store.open_guesses(person)?;
+        let is_heard = |authenticator: &Authenticator| locked_until.max(authenticator.locked_until) <= now;
+        let Some(authenticator) = store.authenticator(person)?.filter(is_heard) else { return Ok(false) };
+        let is_right =
+            self.step_of(person, &authenticator, code, now)?.is_some_and(|step| step > authenticator.last_step);
+        let failures = if is_right { 0 } else { failures.saturating_add(1) };
+        store.put_open_guesses(person, failures, now.checked_add(wait_after(failures)).map_err(StoreError::new)?)?;
+        if !is_right {
+            store.record(Event::WrongCode, about(person, "given at a chat room's link"))?;
+        }
+        Ok(is_right)
+    }
+
+    /// The time step that the code is right for, if there is one near now.
+    fn step_of(
+        &self,
+        person: &str,
+        authenticator: &Authenticator,
+        code: &str,
+        now: Timestamp,
+    ) -> Result<Option<i64>, StoreError> {
+        let secret = self.unseal(person, &authenticator.sealed_secret).ok_or_else(|| {
+            StoreError::new(format!(
+                "sealing.key does not open {person}'s authenticator; run `gatehouse totp {person}`"
+            ))
+        })?;
+        // Authenticators show a code as "123 456".
+        let code: String = code.split_whitespace().collect();
+        Ok(totp(person, &secret)?.check(&code, now.as_second().unsigned_abs()).map(u64::cast_signed))
     }
 
     /// The name is bound in, so that one person's secret cannot be copied to another's row.

@@ -73,6 +73,8 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     embed_agents(&gateway, &mut embedded)?;
     tokio::spawn(Courier::new(store.clone(), queue.clone(), gateway.gate.in_force.subscribe()).deliver_for_ever());
     tokio::spawn(queue.expire_for_ever());
+    let mut page = front::web::Server::new(gateway.clone());
+    page.follow_directory().await?;
     tokio::spawn(front::serve(gateway.clone(), callers));
     tokio::spawn(serve_hosts(gateway.clone(), agents));
     if let Some(metrics) = metrics {
@@ -94,6 +96,9 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
                 gateway.gate.in_force.reload(&directory).await;
                 if let Err(cause) = gateway.gate.queue.forget_removed().await {
                     tracing::error!(%cause, "what belonged to removed callers could not be cleared away");
+                }
+                if let Err(cause) = page.follow_directory().await {
+                    tracing::error!(%cause, "the approval page listens as it did before");
                 }
                 match embed_agents(&gateway, &mut embedded).and_then(|()| lock.count_reload()) {
                     Ok(()) => tracing::info!("reloaded"),

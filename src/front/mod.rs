@@ -15,6 +15,7 @@ mod sniff;
 pub mod status;
 mod tunnel;
 mod visit;
+pub mod web;
 
 use std::sync::Arc;
 

@@ -182,6 +182,12 @@ impl Transaction<'_> {
         self.rows(&sql, params![now.as_millisecond(), caller], read_item)
     }
 
+    /// The latest that are no longer pending, newest first.
+    pub fn past_items(&self, limit: u32, now: Timestamp) -> Result<Vec<Item>, StoreError> {
+        let sql = format!("{ITEM} WHERE state <> 'pending' OR expires <= ?1 ORDER BY created DESC LIMIT ?2");
+        self.rows(&sql, params![now.as_millisecond(), limit], read_item)
+    }
+
     pub fn pending_count(&self, caller: &str, now: Timestamp) -> Result<u32, StoreError> {
         let sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires > ?1 AND caller = ?2";
         Ok(self.row(sql, params![now.as_millisecond(), caller], |row| Ok(row.get(0)?))?.unwrap_or_default())

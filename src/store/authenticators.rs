@@ -37,6 +37,18 @@ impl Transaction<'_> {
         self.withdraw_invitation(person)
     }
 
+    /// The wrong codes given for this person at chat rooms' links, and until when no more are heard there.
+    pub fn open_guesses(&self, person: &str) -> Result<(u32, Timestamp), StoreError> {
+        let read = |row: &rusqlite::Row<'_>| Ok((row.get("failures")?, time_in(row, "locked_until")?));
+        Ok(self.row("SELECT * FROM open_guesses WHERE person = ?1", [person], read)?.unwrap_or_default())
+    }
+
+    pub fn put_open_guesses(&self, person: &str, failures: u32, locked_until: Timestamp) -> Result<(), StoreError> {
+        let sql = "INSERT INTO open_guesses (person, failures, locked_until) VALUES (?1, ?2, ?3)
+                   ON CONFLICT (person) DO UPDATE SET failures = ?2, locked_until = ?3";
+        self.execute(sql, params![person, failures, locked_until.as_millisecond()]).map(drop)
+    }
+
     pub fn put_authenticator(&self, person: &str, authenticator: &Authenticator) -> Result<(), StoreError> {
         let Authenticator { sealed_secret, last_step, failures, locked_until } = authenticator;
         self.execute(

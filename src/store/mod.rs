@@ -8,6 +8,8 @@ mod database;
 pub mod grants;
 mod invitations;
 pub mod outbox;
+pub mod passes;
+pub mod passkeys;
 pub mod roster;
 mod sessions;
 pub mod subscriptions;

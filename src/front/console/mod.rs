@@ -6,6 +6,7 @@ mod clients;
 mod desk;
 mod hosts;
 mod live;
+mod passkeys;
 mod people;
 mod sessions;
 mod ssh;
@@ -107,6 +108,14 @@ pub enum Command {
     },
     /// Enrol an authenticator, in place of any earlier one
     Totp(people::Totp),
+    /// Get a one-time link with which to enrol a passkey on the approval page
+    Passkey(passkeys::Whose),
+    /// List or remove passkeys
+    Passkeys(passkeys::Arguments),
+    /// Get a one-time link with which to sign in to the approval page
+    Signin(passkeys::Whose),
+    /// End a person's sessions on the approval page, and the pushes to their devices
+    Signout(passkeys::Whose),
     /// Read, follow or verify the audit log
     Audit(audit::Arguments),
 }
@@ -187,6 +196,10 @@ impl Console<'_> {
             Command::People => self.people().await,
             Command::Invite { person, code } => self.invite(person, code.code).await,
             Command::Totp(arguments) => self.totp(arguments).await,
+            Command::Passkey(whose) => self.sign_in_link(whose, true).await,
+            Command::Passkeys(arguments) => self.passkeys(arguments).await,
+            Command::Signin(whose) => self.sign_in_link(whose, false).await,
+            Command::Signout(whose) => self.sign_out(whose).await,
             Command::Audit(arguments) => self.audit(arguments).await,
         }
     }

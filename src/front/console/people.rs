@@ -140,20 +140,24 @@ impl Console<'_> {
         .map_err(Failure::Other)
     }
 
-    async fn is_enrolled(&self, person: &str) -> Result<bool, Failure> {
+    pub(super) async fn is_enrolled(&self, person: &str) -> Result<bool, Failure> {
         Ok(!self.gate.queue.with_authenticator(vec![person.to_owned()]).await?.is_empty())
     }
 }
 
 /// What to show a person whose new authenticator has this `otpauth://` line.
 pub fn enrolment(person: &str, url: &str, on_terminal: bool) -> Result<String, Failure> {
+    let picture = qr_code(url, on_terminal)?;
+    Ok(format!("Scan this with {person}'s authenticator app. It is not shown again.\n\n{picture}\n{url}\n"))
+}
+
+pub(super) fn qr_code(url: &str, on_terminal: bool) -> Result<String, Failure> {
     let code =
         QrCode::with_error_correction_level(url, EcLevel::L).map_err(|error| Failure::Other(error.to_string()))?;
     let picture = code.render::<Dense1x2>().dark_color(Dense1x2::Light).light_color(Dense1x2::Dark).build();
     // White on black whatever the terminal's own colours, since not every scanner reads a negative.
     let (on, off) = if on_terminal { ("\x1b[97;40m", "\x1b[0m") } else { ("", "") };
-    let picture: String = picture.lines().map(|line| format!("{on}{line}{off}\n")).collect();
-    Ok(format!("Scan this with {person}'s authenticator app. It is not shown again.\n\n{picture}\n{url}\n"))
+    Ok(picture.lines().map(|line| format!("{on}{line}{off}\n")).collect())
 }
 
 pub fn key_or_file(given: &str) -> Result<Key, String> {
@@ -166,6 +170,6 @@ pub fn key_or_file(given: &str) -> Result<Key, String> {
     }
 }
 
-fn no_person(name: &str) -> Failure {
+pub(super) fn no_person(name: &str) -> Failure {
     Failure::Other(format!("`{name}` is not among [people], or is revoked"))
 }

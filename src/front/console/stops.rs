@@ -85,6 +85,9 @@ impl Console<'_> {
             store.put_stop(&stop)?;
             let event = if stop.what.is_pause() { Event::Paused } else { Event::Revoked };
             store.record(event, Entry { note: stop.reason.clone(), ..entry(&stop.what, &stop.by, &directory) })?;
+            if let Some(revoked) = subject(&stop.what, &directory).filter(|_| !stop.what.is_pause()) {
+                store.sign_out(&revoked.name)?;
+            }
             if let Stopped::RevokedCaller(name) = &stop.what {
                 store.withdraw_invitation(name)?;
                 forget_departed(store, &directory)?;

@@ -26,6 +26,7 @@ CREATE TABLE approvals (
     grant_id TEXT
 );
 CREATE INDEX approvals_by_fingerprint ON approvals (fingerprint, expires);
+CREATE INDEX approvals_by_age ON approvals (created);
 CREATE INDEX approvals_by_state ON approvals (state, expires);
 
 -- Who is to hear of each pending request. The rows go when it is decided.
@@ -100,6 +101,37 @@ CREATE TABLE authenticators (
     failures BIGINT NOT NULL,
     locked_until BIGINT NOT NULL
 );
+
+-- Wrong codes given at a chat room's link. They are counted apart, so that they lock nothing else.
+CREATE TABLE open_guesses (
+    person TEXT PRIMARY KEY,
+    failures BIGINT NOT NULL,
+    locked_until BIGINT NOT NULL
+);
+
+CREATE TABLE passkeys (
+    id TEXT PRIMARY KEY,
+    person TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX passkeys_by_person ON passkeys (person);
+
+CREATE TABLE spent_challenges (
+    digest TEXT PRIMARY KEY,
+    expires BIGINT NOT NULL
+);
+
+-- One-time links to the approval page, and sessions on it.
+CREATE TABLE passes (
+    digest TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    person TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    enrols_until BIGINT NOT NULL
+);
+CREATE INDEX passes_by_person ON passes (person);
 
 -- Devices that are sent Web Push.
 CREATE TABLE subscriptions (
