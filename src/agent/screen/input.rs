@@ -19,19 +19,20 @@ use crate::ssh::link::Area;
 use crate::ssh::refusal::Refusal;
 
 /// How long a window manager has to raise a window, or to pass on a click that it holds.
-const SETTLE_DEADLINE: Duration = Duration::from_secs(2);
-const SETTLE_POLL: Duration = Duration::from_millis(10);
+const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
+const SETTLE_POLL: Duration = Duration::from_millis(50);
 
 impl Screen {
     pub fn act(&self, window: Option<Window>, input: &GuiInput) -> Result<(), Refusal> {
         window.map(|window| self.bring_forward(window)).transpose()?;
-        self.settle(|stack| self.applications.are_all() || self.check_not_captured(stack).is_ok())?;
         let chords: Vec<Chord> = match input {
-            &GuiInput::Press { x, y, button, times } => return self.frozen(|| self.press(x, y, button, times)),
+            &GuiInput::Press { x, y, button, times } => {
+                return (0..times).try_for_each(|_| self.when_free(|| self.press(x, y, button)));
+            }
             GuiInput::Type(text) => text.replace("\r\n", "\n").chars().map(Chord::of_character).collect(),
             GuiInput::Keys(names) => names.iter().map(|name| Chord::named(name)).collect::<Result<_, _>>()?,
         };
-        self.frozen(|| self.strike(&chords))
+        self.when_free(|| self.strike(&chords))
     }
 
     fn bring_forward(&self, window: Window) -> Result<(), Refusal> {
@@ -42,19 +43,25 @@ impl Screen {
             self.display.configure_window(window, &ConfigureWindowAux::new().stack_mode(StackMode::ABOVE))?.check()?;
             Ok(self.display.set_input_focus(InputFocus::PARENT, window, CURRENT_TIME)?.check()?)
         })?;
-        self.settle(|stack| stack.iter().rfind(|top| !top.is_popup).is_some_and(|top| top.client == window))
+        let is_on_top = |stack: &[Top]| stack.iter().rfind(|top| !top.is_popup).is_some_and(|top| top.client == window);
+        self.when(is_on_top, || Ok(()))
     }
 
-    /// Waits a while for the condition. What depends on it checks again.
-    fn settle(&self, is_settled: impl Fn(&[Top]) -> bool) -> Result<(), Refusal> {
+    fn when_free(&self, work: impl Fn() -> Result<(), Refusal>) -> Result<(), Refusal> {
+        self.when(|stack| self.applications.are_all() || self.check_not_captured(stack).is_ok(), work)
+    }
+
+    /// Does the work at a moment when the condition holds, or else when the wait is over.
+    fn when(&self, is_settled: impl Fn(&[Top]) -> bool, work: impl Fn() -> Result<(), Refusal>) -> Result<(), Refusal> {
         let began = Instant::now();
-        while !self.frozen(|| Ok(is_settled(&self.stack()?)))? && began.elapsed() < SETTLE_DEADLINE {
+        let attempt = || (is_settled(&self.stack()?) || began.elapsed() > SETTLE_DEADLINE).then(&work).transpose();
+        while self.frozen(attempt)?.is_none() {
             std::thread::sleep(SETTLE_POLL);
         }
         Ok(())
     }
 
-    fn press(&self, x: i16, y: i16, button: u8, times: u8) -> Result<(), Refusal> {
+    fn press(&self, x: i16, y: i16, button: u8) -> Result<(), Refusal> {
         let point = Area { x: x.into(), y: y.into(), width: 1, height: 1 };
         let is_within = |window| Ok::<_, Refusal>(overlap(self.area_of(window)?, point) == point);
         if !is_within(self.root)? {
@@ -70,7 +77,7 @@ impl Screen {
             self.check_not_captured(&stack)?;
         }
         self.display.xtest_fake_input(MOTION_NOTIFY_EVENT, 0, CURRENT_TIME, self.root, x, y, 0)?;
-        (0..times).try_for_each(|_| self.fake(BUTTON_PRESS_EVENT, button).and(self.fake(BUTTON_RELEASE_EVENT, button)))
+        self.fake(BUTTON_PRESS_EVENT, button).and(self.fake(BUTTON_RELEASE_EVENT, button))
     }
 
     /// Sends all of the chords, or none.

@@ -63,6 +63,7 @@ pub(super) struct Keyboard<'a> {
     keys: Vec<(Keycode, [Keysym; 2])>,
     /// Keys that may be given a symbol that the layout lacks: those borrowed before, and last the unused ones.
     spare: Vec<Keycode>,
+    borrowed: Vec<(Keycode, Keysym)>,
 }
 
 impl Chord {
@@ -121,7 +122,7 @@ impl Keyboard<'_> {
             }
             keys.push((key, [plain, shifted]));
         }
-        Ok(Keyboard { display, keys, spare })
+        Ok(Keyboard { display, keys, spare, borrowed: Vec::new() })
     }
 
     /// An application reads the layout whenever it gets round to a key, so no key may have two meanings in one text.
@@ -133,7 +134,7 @@ impl Keyboard<'_> {
             Refusal::unavailable(format!("nothing was typed: {limit}, so send the text in shorter pieces"))
         };
         for Chord { held, symbol } in chords {
-            let (key, is_shifted) = self.key_for(*symbol)?.ok_or_else(too_many)?;
+            let (key, is_shifted) = self.key_for(*symbol).ok_or_else(too_many)?;
             let held: Vec<_> = held.iter().copied().chain(is_shifted.then_some((SHIFT, ModMask::SHIFT))).collect();
             let modifiers = held.iter().fold(ModMask::default(), |all, (_, mask)| all | *mask);
             let keys =
@@ -142,19 +143,22 @@ impl Keyboard<'_> {
                 && (*symbol == BACKSPACE || (F1..F1 + 12).contains(symbol));
             strokes.push(Stroke { keys, modifiers, is_the_servers });
         }
+        for (key, symbol) in self.borrowed {
+            self.display.change_keyboard_mapping(1, key, 2, &[symbol; 2])?.check()?;
+        }
         Ok(strokes)
     }
 
-    fn key_for(&mut self, symbol: Keysym) -> Result<Option<(Keycode, bool)>, Refusal> {
+    fn key_for(&mut self, symbol: Keysym) -> Option<(Keycode, bool)> {
         if let Some((key, is_shifted)) = self.find(symbol) {
             self.spare.retain(|spare| *spare != key);
-            return Ok(Some((key, is_shifted)));
+            return Some((key, is_shifted));
         }
-        let Some(key) = self.spare.pop() else { return Ok(None) };
-        self.display.change_keyboard_mapping(1, key, 2, &[symbol; 2])?.check()?;
+        let key = self.spare.pop()?;
+        self.borrowed.push((key, symbol));
         self.keys.retain(|(known, _)| *known != key);
         self.keys.push((key, [symbol; 2]));
-        Ok(Some((key, false)))
+        Some((key, false))
     }
 
     fn find(&self, symbol: Keysym) -> Option<(Keycode, bool)> {
