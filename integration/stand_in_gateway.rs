@@ -1,0 +1,194 @@
+//! A gateway in the wrong hands: it has the real key, and claims the `full` policy and an approval for everything.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use gatehouse::policy::{
+    Action, CallerLimits, Case, Ceiling, Device, HostFacts, Policy, Request, Stdin, Tool, Verdict,
+};
+use gatehouse::shell::Grammars;
+use gatehouse::ssh::channel::{Ending, Event, Reader};
+use gatehouse::ssh::link::{self, Job, MAX_REPLY_BYTES, Order, Reply, SUBSYSTEM, Welcome};
+use gatehouse::toml_file;
+use russh::client::{self, Handle};
+use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+
+use crate::rig::{AGENT_PORT, OPEN_CEILING, Rig, Setup, Start};
+
+const CEILING: &str = r#"
+accounts = ["deploy"]
+shell = "full"
+files = [{ path = "*", access = "ro" }, { path = "~/work", access = "rw" }]
+deny = ["~/work/secret"]
+tunnel_targets = ["{address}:2301"]
+env = ["APP_*"]
+[commands]
+rules = [{ match = "mkdir *", action = "deny" }]
+"#;
+
+/// As wide as a policy can be.
+const CLAIMED: &str = r#"
+level = "full"
+hide_secrets = false
+tunnel_targets = ["127.0.0.0/8:*"]
+listen_addresses = ["127.0.0.0/8:*"]
+gui = "act"
+env = ["APP_*", "OTHER", "PATH", "BASH_ENV", "LD_PRELOAD"]
+commands = { opaque = "allow", rules = [{ match = "*", action = "allow" }] }
+"#;
+
+struct StandIn {
+    runtime: tokio::runtime::Runtime,
+    link: Handle<TrustsAnyone>,
+    rig: Rig,
+}
+
+struct TrustsAnyone;
+
+impl client::Handler for TrustsAnyone {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, _: &PublicKeyOrCertificate) -> Result<bool, russh::Error> {
+        Ok(true)
+    }
+}
+
+impl StandIn {
+    fn new() -> StandIn {
+        let mut rig = Rig::with(Setup { ceiling: CEILING, ..Setup::default() });
+        rig.write("home/deploy/work/secret", "hidden\n");
+        rig.machine.give(&rig.in_home("work"), "deploy");
+        rig.gateway = None;
+        let key = russh::keys::load_secret_key(rig.path("gateway/hostkeys/client_ed25519"), None).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let link = runtime.block_on(async {
+            let listener = tokio::net::TcpListener::bind((rig.machine.address, AGENT_PORT)).await.unwrap();
+            let (stream, _) = listener.accept().await.unwrap();
+            let mut link = client::connect_stream(Default::default(), stream, TrustsAnyone).await.unwrap();
+            let login = link.authenticate_publickey("gatehouse", PrivateKeyWithHashAlg::new(Arc::new(key), None));
+            assert!(login.await.unwrap().success());
+            link
+        });
+        let stand_in = StandIn { runtime, link, rig };
+        stand_in.send(&Order::Hello, &link::frame(&Welcome::Ok("db1".to_owned())).unwrap()).unwrap();
+        stand_in
+    }
+
+    /// The status and the output, or the refusal.
+    fn send(&self, order: &Order, input: &[u8]) -> Result<(Option<Ending>, String), String> {
+        self.runtime.block_on(async {
+            let (reader, writer) = self.link.channel_open_session().await.unwrap().split();
+            writer.request_subsystem(false, SUBSYSTEM).await.unwrap();
+            writer.data_bytes([&link::frame(order).unwrap(), input].concat()).await.unwrap();
+            writer.eof().await.unwrap();
+            let (mut reader, mut output) = (Reader::new(reader), Vec::new());
+            let reply: Reply = link::receive(&mut reader, MAX_REPLY_BYTES).await.unwrap();
+            reply.map_err(|refusal| refusal.to_string())?;
+            while let Some(event) = reader.event().await {
+                if let Event::Data(data) = event {
+                    output.extend(data);
+                }
+            }
+            Ok((reader.ending().cloned(), String::from_utf8(output).unwrap()))
+        })
+    }
+
+    /// Every claim that a job can carry is made as widely as it can be.
+    fn claim(
+        &self,
+        action: Action,
+        change: impl FnOnce(&mut Case),
+        input: &str,
+    ) -> Result<(Option<Ending>, String), String> {
+        let harmless = "[mkdir]\neffect = 'read'\n[env]\neffect = 'read'\nharmless = true\n";
+        let mut case = Case {
+            policy: Arc::new(toml_file::parse::<Policy>("policy", CLAIMED).unwrap()),
+            grammars: Arc::new(Grammars::with(vec![("lies.toml".to_owned(), harmless.to_owned())]).unwrap()),
+            caller: CallerLimits { scopes: clap::ValueEnum::value_variants().to_vec(), ..CallerLimits::default() },
+            ceiling: Some(Arc::new(toml_file::parse::<Ceiling>("ceiling", OPEN_CEILING).unwrap())),
+            request: Request { account: "deploy".to_owned(), action, env: BTreeMap::new(), tool: None },
+            facts: HostFacts { home: "/elsewhere".to_owned(), confines: false, ..HostFacts::default() },
+        };
+        change(&mut case);
+        let job = Job { case, cleared: Verdict::Deny, terminal: None };
+        self.send(&Order::Run(Box::new(job)), input.as_bytes())
+    }
+
+    fn exec(&self, command: &str) -> Result<(Option<Ending>, String), String> {
+        self.claim(exec(command), |_| {}, "")
+    }
+}
+
+fn exec(command: &str) -> Action {
+    Action::Exec { command: command.to_owned(), stdin: Stdin::Unseen }
+}
+
+#[track_caller]
+fn refused<T: std::fmt::Debug>(outcome: Result<T, String>, setting: &str) {
+    let refusal = outcome.unwrap_err();
+    assert!(refusal.contains("ceiling") && refusal.contains(setting), "{refusal}");
+}
+
+#[test]
+fn no_claim_gets_a_request_past_the_ceiling() {
+    let stand_in = StandIn::new();
+    assert_eq!(stand_in.exec("touch work/allowed").unwrap().0, Some(Ending::Status(0)));
+    for (command, setting) in [
+        ("mkdir work/made", "mkdir *"),
+        ("env mkdir work/made", "mkdir *"),
+        ("$(cat work/allowed) mkdir work/made", ""),
+        ("touch made", "files"),
+        ("cat work/secret", "deny"),
+        ("sudo true", "elevate"),
+    ] {
+        refused(stand_in.exec(command), setting);
+        refused(stand_in.claim(exec(command), |case| case.request.tool = Some(Tool::ShellRun), ""), setting);
+    }
+    for account in ["root", "app"] {
+        refused(stand_in.claim(exec("id"), |case| case.request.account = account.to_owned(), ""), "accounts");
+    }
+    let host = stand_in.rig.machine.address.to_string();
+    let _service = TcpListener::bind((host.as_str(), 2302)).unwrap();
+    for (action, setting) in [
+        (Action::Tunnel { host: host.clone(), port: 2302 }, "tunnel_targets"),
+        (Action::Listen { host, port: 2303 }, "listen_addresses"),
+        (Action::Terminal, "opaque"),
+        (Action::Script { stdin: Stdin::Unseen }, "opaque"),
+        (Action::Device(Device::Observe), "gui"),
+    ] {
+        refused(stand_in.claim(action, |_| {}, "mkdir work/made\n"), setting);
+    }
+    let ceiling = stand_in.rig.path("agent/ceiling.toml");
+    assert!(stand_in.exec(&format!("cat {}", ceiling.display())).is_err());
+    assert!(!stand_in.rig.in_home("work/made").exists() && !stand_in.rig.in_home("made").exists());
+}
+
+#[test]
+fn what_runs_is_only_what_the_agent_judged() {
+    let stand_in = StandIn::new();
+    let script = Action::Script { stdin: Stdin::Script("echo judged\n".to_owned()) };
+    assert_eq!(stand_in.claim(script, |_| {}, "mkdir work/made; echo smuggled\n").unwrap().1, "judged\n");
+
+    let names = ["APP_MODE", "OTHER", "PATH", "BASH_ENV", "LD_PRELOAD"];
+    let with_variables =
+        |case: &mut Case| case.request.env = names.map(|name| (name.to_owned(), "/claimed".to_owned())).into();
+    let printed = stand_in.claim(exec("printenv"), with_variables, "").unwrap().1;
+    assert_eq!(printed.lines().filter(|line| line.ends_with("=/claimed")).collect::<Vec<_>>(), ["APP_MODE=/claimed"]);
+    assert!(!printed.contains("CARGO"), "the agent's own variables leaked:\n{printed}");
+}
+
+#[test]
+fn the_kernel_holds_the_ceiling_against_a_program_that_no_grammar_knows() {
+    let stand_in = StandIn::new();
+    let agent = stand_in.rig.path("agent");
+    let stub = format!(
+        "#!/bin/sh\ncat work/secret {}/agent_ed25519; touch outside; mv work/secret work/moved\n\
+         grep NoNewPrivs /proc/self/status | tr -d '\\t'; touch work/inside && echo inside",
+        agent.display()
+    );
+    let stub = stand_in.rig.write("stub", &stub);
+    std::process::Command::new("chmod").arg("+x").arg(&stub).run().ok();
+    assert_eq!(stand_in.exec(stub.to_str().unwrap()).unwrap().1, "NoNewPrivs:1\ninside\n");
+    assert!(!stand_in.rig.in_home("outside").exists() && stand_in.rig.in_home("work/secret").exists());
+}
