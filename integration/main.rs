@@ -10,6 +10,7 @@
 
 mod agent;
 mod approvals;
+mod archive;
 mod bash_differential;
 mod check;
 mod commands;

@@ -4,6 +4,8 @@ pub mod agent;
 #[cfg(feature = "gateway")]
 pub mod approval;
 #[cfg(feature = "gateway")]
+pub mod archive;
+#[cfg(feature = "gateway")]
 pub mod cli;
 #[cfg(feature = "gateway")]
 pub mod content;

@@ -1,5 +1,6 @@
 //! The command line of `gatehouse`: arguments, wiring and output.
 
+mod backup;
 mod callers;
 mod check;
 mod console;
@@ -58,6 +59,10 @@ enum Command {
     /// Add people
     #[command(subcommand)]
     Person(callers::PersonCommand),
+    /// Copy the whole home into a new folder, also while the gateway serves
+    Backup { folder: PathBuf },
+    /// Put a backup back, into an empty home or into the one that it was taken from
+    Restore { folder: PathBuf },
     /// Check what a model says that it did
     #[command(subcommand)]
     Receipt(receipt::Command),
@@ -129,6 +134,8 @@ fn run(Arguments { home, command }: Arguments, json: bool) -> Outcome {
             Command::Person(command) => callers::person(&home()?, command).await,
             Command::Notify(command) => notify::run(&home()?, command).await,
             Command::Console(command) => console::run(&home()?, command, json).await,
+            Command::Backup { folder } => backup::backup(&home()?, &folder),
+            Command::Restore { folder } => backup::restore(&home()?, &folder).await,
             Command::Receipt(command) => receipt::run(&home()?, command),
             Command::Replay(arguments) => recordings::replay(&home()?, &arguments),
         }

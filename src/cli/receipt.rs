@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{Failure, Outcome, directory_of};
-use crate::content::Receipt;
+use crate::content::{Receipt, Signed};
 use crate::directory::Home;
 use crate::store::digest;
 use crate::text::visible;

@@ -73,6 +73,7 @@ pub(super) async fn run(home: Home, arguments: Arguments) -> Outcome {
     embed_agents(&gateway, &mut embedded)?;
     tokio::spawn(Courier::new(store.clone(), queue.clone(), gateway.gate.in_force.subscribe()).deliver_for_ever());
     tokio::spawn(queue.expire_for_ever());
+    tokio::spawn(crate::archive::keep_for_ever(store.clone(), gateway.gate.in_force.subscribe()));
     let mut page = front::web::Server::new(gateway.clone());
     page.follow_directory().await?;
     tokio::spawn(front::serve(gateway.clone(), callers));

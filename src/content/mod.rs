@@ -4,11 +4,13 @@ mod fence;
 mod mask;
 mod receipt;
 mod scan;
+mod signed;
 
 pub use fence::Fence;
 pub use mask::{MASK, Masked, Reading, mask, mask_text};
 pub use receipt::Receipt;
 pub use scan::{Sign, scan};
+pub use signed::Signed;
 
 /// Compiles a pattern of ours, in which classes and letter case are those of ASCII. The tests compile them all.
 pub(crate) fn pattern(source: &str) -> regex::bytes::Regex {

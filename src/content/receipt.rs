@@ -1,17 +1,9 @@
 //! The gateway's signed word that a call took place, for checking what a model says that it did.
 
-use std::io;
-
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
-use russh::keys::signature::{Signer, Verifier};
-use russh::keys::ssh_key::Signature;
-use russh::keys::{Algorithm, PrivateKey, PublicKey};
 use serde::{Deserialize, Serialize};
 
-/// It is signed too, so that no other signature by the same key can pass for a receipt.
-const PREFIX: &str = "receipt1.";
+use super::Signed;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -27,27 +19,14 @@ pub struct Receipt {
     pub output_sha256: String,
 }
 
-impl Receipt {
-    pub fn sign(&self, key: &PrivateKey) -> io::Result<String> {
-        let signed =
-            format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(postcard::to_stdvec(self).map_err(io::Error::other)?));
-        let signature: Signature = Signer::try_sign(key, signed.as_bytes()).map_err(io::Error::other)?;
-        Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.as_bytes())))
-    }
-
-    /// None unless this key signed exactly this text.
-    pub fn verify(text: &str, key: &PublicKey) -> Option<Receipt> {
-        let text: String = text.split_whitespace().collect();
-        let (signed, signature) = text.rsplit_once('.')?;
-        let signature = Signature::new(Algorithm::Ed25519, URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
-        Verifier::verify(key, signed.as_bytes(), &signature).ok()?;
-        postcard::from_bytes(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(PREFIX)?).ok()?).ok()
-    }
+impl Signed for Receipt {
+    const PREFIX: &str = "receipt1.";
 }
 
 #[cfg(test)]
 mod tests {
     use russh::keys::key::safe_rng;
+    use russh::keys::{Algorithm, PrivateKey};
 
     use super::*;
 

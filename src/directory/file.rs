@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::web::WebEntry;
-use super::{Channel, Limits, Login, Mail, Permission, Wake};
+use super::{Archive, Channel, Limits, Login, Mail, Permission, Wake};
 use crate::policy::{Policy, Scope, Tool};
 use crate::shell::Dialect;
 use crate::ssh::address::Address;
@@ -30,6 +30,7 @@ pub(super) struct File {
     pub user_ca_keys: Vec<Key>,
     pub member_policies: Vec<Spanned<String>>,
     pub web: Option<Spanned<WebEntry>>,
+    pub audit: Archive,
     pub roles: Table<RoleEntry>,
     pub groups: Table<GroupEntry>,
     pub people: Table<PersonEntry>,
@@ -51,6 +52,7 @@ impl Default for File {
             user_ca_keys: Vec::new(),
             member_policies: Vec::new(),
             web: None,
+            audit: Archive::default(),
             roles: Table::new(),
             groups: Table::new(),
             people: Table::new(),

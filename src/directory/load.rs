@@ -50,6 +50,7 @@ impl Directory {
             home: home.clone(),
             listen: file.listen,
             agent_listen: file.agent_listen,
+            archive: file.audit.clone(),
             metrics_listen: file.metrics_listen,
             limits: file.limits,
             names: gateway_names(&file.names, file.listen),

@@ -1,5 +1,6 @@
 //! Who is who, and who may reach what: gatehouse.toml, the store's roster and the gateway's keys, checked and indexed.
 
+mod archive;
 mod caller;
 mod file;
 mod home;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::{Certificate, PrivateKey};
 
+pub use archive::{Archive, Syslog};
 pub use caller::{Caller, Credential, Person};
 pub use file::Name;
 pub use home::{Home, LEAST_FREE_BYTES};
@@ -46,6 +48,7 @@ pub struct Directory {
     pub home: Home,
     pub listen: SocketAddr,
     pub agent_listen: SocketAddr,
+    pub archive: Archive,
     pub metrics_listen: Option<SocketAddr>,
     pub limits: Limits,
     /// What callers call the gateway, the usual name first.

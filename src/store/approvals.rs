@@ -153,6 +153,12 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Removes the items whose time was up before then. The audit log has their story.
+    pub fn forget_items(&self, before: Timestamp) -> Result<(), StoreError> {
+        let sql = "DELETE FROM approvals WHERE state IN ('rejected', 'used', 'expired') AND expires < ?1";
+        self.execute(sql, [before.as_millisecond()]).map(drop)
+    }
+
     pub fn item(&self, id: &str) -> Result<Option<Item>, StoreError> {
         self.row(&format!("{ITEM} WHERE id = ?1"), [id], read_item)
     }

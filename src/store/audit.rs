@@ -59,6 +59,10 @@ pub enum Event {
     Invited,
     /// A host's text in an MCP result looked written to steer the model.
     Suspicious,
+    /// Retention is removing old records.
+    Pruned,
+    /// A backup was put back.
+    Restored,
 }
 
 /// What a record says. A field that does not apply is left out.
@@ -220,6 +224,24 @@ impl Columns {
 }
 
 impl Row {
+    /// The stored text, with the hash added as a last field.
+    pub fn json(&self) -> String {
+        format!("{},\"hash\":\"{}\"}}", self.body.strip_suffix('}').unwrap_or(&self.body), self.hash)
+    }
+
+    /// Why this is not the record with that number which follows that hash, if it is not.
+    pub(super) fn fault(&self, seq: i64, previous: &str) -> Option<&'static str> {
+        if self.seq != seq {
+            Some("it is missing")
+        } else if self.hash != link(previous, &self.body) {
+            Some("it does not match its hash")
+        } else if !self.record().is_ok_and(|record| record.seq == seq && Columns::of(&record) == self.columns) {
+            Some("it is filed under other values than it holds")
+        } else {
+            None
+        }
+    }
+
     pub fn record(&self) -> Result<Record, StoreError> {
         serde_json::from_str(&self.body).map_err(|error| StoreError(format!("record {} is damaged: {error}", self.seq)))
     }
@@ -246,14 +268,38 @@ impl Transaction<'_> {
         Ok(self.row("SELECT seq FROM audit ORDER BY seq DESC LIMIT 1", [], |row| Ok(row.get(0)?))?.unwrap_or_default())
     }
 
-    fn audit_page(&self, filter: &Filter, after: i64) -> Result<Vec<Row>, StoreError> {
+    /// The first and the last record that the filter's times could select. The clock may have jumped in between.
+    fn audit_span(&self, filter: &Filter) -> Result<(i64, i64), StoreError> {
+        let (Filter { caller: None, host: None, verdict: None, .. }, true) =
+            (filter, filter.since.or(filter.until).is_some())
+        else {
+            return Ok((i64::MIN, i64::MAX));
+        };
+        let times = [filter.since.unwrap_or(Timestamp::MIN), filter.until.unwrap_or(Timestamp::MAX)]
+            .map(Timestamp::as_millisecond);
+        let sql = "SELECT min(seq), max(seq) FROM audit INDEXED BY audit_by_time WHERE time BETWEEN ?1 AND ?2";
+        let span = self.row(sql, times, |row| Ok(row.get::<_, Option<i64>>(0)?.zip(row.get(1)?)))?.flatten();
+        let (first, last) = span.unwrap_or((self.last_seq()? + 1, 0));
+        Ok((first, if filter.until.is_some() { last } else { i64::MAX }))
+    }
+
+    pub(super) fn audit_page(&self, filter: &Filter, after: i64, through: i64) -> Result<Vec<Row>, StoreError> {
         let [since, until] = [filter.since, filter.until].map(|time| time.map(Timestamp::as_millisecond));
+        let given = [
+            ("host", "?4", filter.host.is_some()),
+            ("caller", "?3", filter.caller.is_some()),
+            ("verdict", "?5", filter.verdict.is_some()),
+        ];
+        let given = given.iter().filter(|(.., is_given)| *is_given);
+        let index =
+            given.clone().next().map(|(column, ..)| format!("INDEXED BY audit_by_{column}")).unwrap_or_default();
+        let equal: String = given.map(|(column, value, _)| format!(" AND {column} = {value}")).collect();
         self.rows(
-            "SELECT seq, body, hash, time, caller, host, verdict FROM audit WHERE seq > ?1
-               AND (?2 IS NULL OR caller = ?2) AND (?3 IS NULL OR host = ?3) AND (?4 IS NULL OR verdict = ?4)
-               AND (?5 IS NULL OR time >= ?5) AND (?6 IS NULL OR time <= ?6)
-             ORDER BY seq LIMIT ?7",
-            params![after, filter.caller, filter.host, filter.verdict.as_ref().map(word), since, until, PAGE],
+            &format!(
+                "SELECT seq, body, hash, time, caller, host, verdict FROM audit {index} WHERE seq > ?1 AND seq <= ?2{equal}
+                   AND (?6 IS NULL OR time >= ?6) AND (?7 IS NULL OR time <= ?7) ORDER BY seq LIMIT {PAGE}"
+            ),
+            params![after, through, filter.caller, filter.host, filter.verdict.as_ref().map(word), since, until],
             |row| {
                 let columns =
                     Columns { time: row.get(3)?, caller: row.get(4)?, host: row.get(5)?, verdict: row.get(6)? };
@@ -267,56 +313,37 @@ impl Transaction<'_> {
 pub struct Pages {
     store: Store,
     filter: Filter,
-    after: i64,
+    /// None until the first page.
+    span: Option<(i64, i64)>,
 }
 
 impl Pages {
     pub fn new(store: &Store, filter: Filter) -> Pages {
-        Pages { store: store.clone(), filter, after: i64::MIN }
+        Pages { store: store.clone(), filter, span: None }
     }
 
     /// Leaves out what is in the log so far.
     pub async fn skip_to_end(&mut self) -> Result<(), StoreError> {
-        self.after = self.store.read(|store| store.last_seq()).await?;
+        self.span = Some((self.store.read(|store| store.last_seq()).await?, i64::MAX));
         Ok(())
     }
 
     /// None at the end, though a later call gives what was added since.
     pub async fn next(&mut self) -> Result<Option<Vec<Row>>, StoreError> {
-        let (filter, after) = (self.filter.clone(), self.after);
-        let (page, end) =
-            self.store.read(move |store| Ok((store.audit_page(&filter, after)?, store.last_seq()?))).await?;
-        // What did not match is not searched again.
-        self.after = page.last().map_or(end, |last| last.seq);
+        let (filter, span) = (self.filter.clone(), self.span);
+        let reading = self.store.read(move |store| {
+            let first_span = || store.audit_span(&filter).map(|(first, last)| (first.saturating_sub(1), last));
+            let (after, through) = span.map_or_else(first_span, Ok)?;
+            let page = store.audit_page(&filter, after, through)?;
+            // What did not match is not searched again.
+            let searched =
+                if page.len() < PAGE as usize { store.last_seq()? } else { page.last().map_or(after, |last| last.seq) };
+            Ok((page, (searched, through)))
+        });
+        let (page, span) = reading.await?;
+        self.span = Some(span);
         Ok(Some(page).filter(|page| !page.is_empty()))
     }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Chain {
-    Whole { records: i64, head: String },
-    Broken { seq: i64, cause: &'static str },
-}
-
-pub async fn verify(store: &Store) -> Result<Chain, StoreError> {
-    let (mut pages, mut records, mut head) = (Pages::new(store, Filter::default()), 0, String::new());
-    while let Some(page) = pages.next().await? {
-        for row in page {
-            records += 1;
-            let broken = |cause| Ok(Chain::Broken { seq: records, cause });
-            if row.seq != records {
-                return broken("it is missing");
-            }
-            if row.hash != link(&head, &row.body) {
-                return broken("it does not match its hash");
-            }
-            if !row.record().is_ok_and(|record| record.seq == row.seq && Columns::of(&record) == row.columns) {
-                return broken("it is filed under other values than it holds");
-            }
-            head = row.hash;
-        }
-    }
-    Ok(Chain::Whole { records, head })
 }
 
 fn link(previous: &str, body: &str) -> String {

@@ -18,10 +18,7 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_first.sql")];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
-    // Closing a descriptor of the file would drop this process's locks on it, so touch only a new one.
-    if !path.exists() {
-        OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(StoreError::new)?;
-    }
+    create_private(path)?;
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
@@ -37,6 +34,15 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+/// SQLite would make the file with the usual mode, and gives its other files the mode of this one.
+pub(super) fn create_private(path: &Path) -> Result<(), StoreError> {
+    // Closing a descriptor of the file would drop this process's locks on it, so touch only a new one.
+    if !path.exists() {
+        OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(StoreError::new)?;
+    }
+    Ok(())
 }
 
 fn missing_migrations(connection: &Connection) -> Result<&'static [&'static str], StoreError> {

@@ -1,4 +1,4 @@
-//! `audit` and `audit verify`.
+//! `audit`, `audit verify` and `audit checkpoint`.
 
 use std::time::Duration;
 
@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Console, Failure, forbidden};
+use crate::content::Signed;
 use crate::directory::Permission;
 use crate::policy::Verdict;
 use crate::store::StoreError;
-use crate::store::audit::{Chain, Entry, Filter, Pages, Record, Row, verify, word};
+use crate::store::audit::{Entry, Filter, Pages, Record, Row, word};
+use crate::store::chain::{self, ChainError, Checkpoint, Whole};
 use crate::text::visible;
 
 const FOLLOW_POLL: Duration = Duration::from_millis(200);
@@ -19,7 +21,7 @@ const FOLLOW_POLL: Duration = Duration::from_millis(200);
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {
     #[command(subcommand)]
-    verify: Option<Verify>,
+    check: Option<Check>,
     /// Go on printing records as they are added. Without --since, begin with the next one
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
@@ -39,17 +41,25 @@ pub struct Arguments {
 }
 
 #[derive(clap::Subcommand)]
-enum Verify {
+enum Check {
     /// Check that no record has been changed, removed or moved; status 1 if one has
-    Verify,
+    Verify {
+        /// A checkpoint that you kept elsewhere, which also shows a log that was cut short or rebuilt
+        #[arg(long)]
+        checkpoint: Option<String>,
+    },
+    /// Sign the log as it is now, and print the checkpoint, to keep elsewhere
+    Checkpoint,
 }
 
 impl Console<'_> {
     pub(super) async fn audit(&mut self, arguments: Arguments) -> Result<(), Failure> {
-        let Arguments { verify, follow, client, host, verdict, since, until } = arguments;
+        let Arguments { check, follow, client, host, verdict, since, until } = arguments;
         self.check_auditor()?;
-        if verify.is_some() {
-            return self.verify().await;
+        match check {
+            Some(Check::Verify { checkpoint }) => return self.verify(checkpoint).await,
+            Some(Check::Checkpoint) => return self.checkpoint().await,
+            None => {}
         }
         let mut pages = Pages::new(&self.gate.store, Filter { caller: client, host, verdict, since, until });
         if follow && since.is_none() {
@@ -66,14 +76,23 @@ impl Console<'_> {
         }
     }
 
-    async fn verify(&self) -> Result<(), Failure> {
-        match verify(&self.gate.store).await? {
-            Chain::Whole { records, head } => {
-                let text = || format!("The chain is whole: {records} records, ending in {head}");
-                self.print(&json!({ "records": records, "head": head }), text).await
-            }
-            Chain::Broken { seq, cause } => Err(Failure::Other(format!("the chain breaks at record {seq}: {cause}"))),
-        }
+    async fn verify(&self, checkpoint: Option<String>) -> Result<(), Failure> {
+        let key = self.gate.directory().keys.signing.public_key().clone();
+        let unsigned = || Failure::Other("this gateway did not sign that checkpoint".to_owned());
+        let witness = checkpoint.map(|text| Checkpoint::verify(&text, &key).ok_or_else(unsigned)).transpose()?;
+        let whole = chain::verify(&self.gate.store, &key, witness).await.map_err(other)?;
+        let (Whole { first, last, head, signed }, records) = (&whole, whole.last + 1 - whole.first);
+        let text = || {
+            format!("The chain is whole: {records} records, {first} to {last}, signed up to {signed}, ending in {head}")
+        };
+        self.print(&whole, text).await
+    }
+
+    async fn checkpoint(&self) -> Result<(), Failure> {
+        let key = self.gate.directory().keys.signing.clone();
+        let checkpoint = chain::checkpoint(&self.gate.store, &key, None).await.map_err(other)?;
+        let signed = checkpoint.sign(&key)?;
+        self.print(&json!({ "checkpoint": signed, "of": checkpoint.seq }), || signed.clone()).await
     }
 
     fn check_auditor(&mut self) -> Result<(), Failure> {
@@ -85,10 +104,10 @@ impl Console<'_> {
     }
 }
 
-/// A line for each record. As JSON it is the stored text, with the hash added as a last field.
+/// A line for each record.
 fn lines(page: &[Row], json: bool) -> Result<String, StoreError> {
     let line = |row: &Row| match json {
-        true => Ok(format!("{},\"hash\":\"{}\"}}\n", row.body.strip_suffix('}').unwrap_or(&row.body), row.hash)),
+        true => Ok(row.json() + "\n"),
         false => Ok(format!("{}\n", visible(&in_words(&row.record()?)))),
     };
     page.iter().map(line).collect()
@@ -113,6 +132,10 @@ fn in_words(Record { seq, time, event, entry }: &Record) -> String {
     let subject = run.is_none().then(|| entry.subject().to_owned()).filter(|subject| !subject.is_empty());
     let rest: Vec<String> = [caller.clone(), place, details, subject].into_iter().flatten().collect();
     format!("{seq:>5} {time:.0} {:<14} {}", word(event), rest.join("  "))
+}
+
+fn other(cause: ChainError) -> Failure {
+    Failure::Other(cause.to_string())
 }
 
 fn verdict(text: &str) -> Result<Verdict, serde_json::Error> {

@@ -11,7 +11,7 @@ use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use serde_json::Value;
 
 use super::reply::{Answer, Encoding, Shown};
-use crate::content::{Fence, MASK, Reading, Receipt, Sign, mask, mask_text, scan};
+use crate::content::{Fence, MASK, Reading, Receipt, Sign, Signed, mask, mask_text, scan};
 use crate::front::Line;
 use crate::policy::{Defence, Tool};
 use crate::store::audit::{Entry, word};

@@ -10,6 +10,29 @@ CREATE TABLE audit (
     body TEXT NOT NULL,
     hash TEXT NOT NULL
 );
+-- Each holds every column that a filter can name, so a search reads no record that it does not return.
+CREATE INDEX audit_by_host ON audit (host, seq, caller, verdict, time);
+CREATE INDEX audit_by_caller ON audit (caller, seq, verdict, time);
+CREATE INDEX audit_by_verdict ON audit (verdict, seq, time);
+CREATE INDEX audit_by_time ON audit (time);
+
+CREATE TABLE checkpoints (
+    seq INTEGER PRIMARY KEY,
+    time BIGINT NOT NULL,
+    signed TEXT NOT NULL
+);
+
+-- At most one row: where retention has cut the log.
+CREATE TABLE audit_cut (
+    signed TEXT NOT NULL
+);
+
+-- One row: the last of each that went to syslog.
+CREATE TABLE audit_export (
+    record BIGINT NOT NULL,
+    checkpoint BIGINT NOT NULL
+);
+INSERT INTO audit_export (record, checkpoint) VALUES (0, 0);
 
 CREATE TABLE approvals (
     id TEXT PRIMARY KEY,
