@@ -169,6 +169,8 @@ impl<'a> Ruling<'a> {
         at: At,
     ) {
         let At { span, invocation } = at;
+        // A ceiling has nobody to ask, and a gateway's word that somebody agreed must not lift it.
+        let verdict = if layer == Layer::Ceiling && verdict > Verdict::Allow { Verdict::Deny } else { verdict };
         self.reasons.push(Reason {
             verdict,
             layer,

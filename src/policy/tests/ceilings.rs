@@ -39,6 +39,17 @@ fn the_gateways_grammars_do_not_sway_the_ceiling() {
 }
 
 #[test]
+fn a_rule_that_denies_cannot_be_got_round_by_code_that_cannot_be_read() {
+    let ceiling = "shell = 'full'\nfiles = [{ path = '*', access = 'rw' }]\n[commands]\nrules = [{ match = 'mkdir *', action = 'deny' }]";
+    let opaque = ["$cmd a", "eval \"$x\"", "cat a | sh", "bash", "python3 -c pass"];
+    for (more, verdict) in [("", Deny), ("\nopaque = 'allow'", Allow)] {
+        let case = under("full").capped(&format!("{ceiling}{more}"));
+        assert_eq!(case.ask(Action::Terminal).verdict, verdict);
+        assert!(opaque.iter().all(|command| (case.run(command).verdict == Deny) == (verdict == Deny)));
+    }
+}
+
+#[test]
 fn its_allowlist_takes_the_shell_away() {
     let case = under("full")
         .capped("shell = 'full'\n[commands]\nmode = 'allowlist'\nrules = [{ match = 'echo *', action = 'allow' }]");
