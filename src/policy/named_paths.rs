@@ -7,7 +7,7 @@ use super::path::{Access, Anchor, PathPattern};
 use super::place::{Certainty, Place};
 use super::ruling::{At, Ruling, quoted};
 use super::{Layer, Verdict};
-use crate::shell::{PathUse, Reading, Touch, Value, Word};
+use crate::shell::{PathUse, Reading, Touch, Value, Word, is_disk};
 
 /// What the kernel will do for the command, whatever its paths are.
 #[derive(Clone, Copy)]
@@ -85,7 +85,9 @@ impl Named<'_> {
         let limits = ruling.limits;
         for (layer, bounds) in limits.all_bounds() {
             let name = bounds.denied_name(&self.place).filter(|_| self.deep || self.place.lost);
-            let Some(pattern) = self.reached(&bounds).or(name) else { continue };
+            // A disk holds every file, the denied ones too.
+            let on_disk = bounds.any_denied().filter(|_| layer != Layer::Floor && is_disk(&self.path.path));
+            let Some(pattern) = self.reached(&bounds).or(name).or(on_disk) else { continue };
             let can_hide = shield.possible && (layer == Layer::Floor || limits.can_hide());
             // Names are hidden only in folders that are known. A script that merely opens some file keeps its keys.
             let is_hidden = can_hide

@@ -64,6 +64,13 @@ pub fn read_argv(argv: &[String], subject: &Subject, grammars: &Grammars) -> Rea
     reader.finish()
 }
 
+/// Whether a path from a `PathUse` is a disk, or a pattern for some.
+pub fn is_disk(path: &Value) -> bool {
+    let (Value::Literal(text) | Value::Glob(text)) = path else { return false };
+    let places = || path::Folders::unknown().resolve(&Arg::new(text, Span::default()));
+    text.starts_with("/dev/") && places().iter().any(path::Place::is_device)
+}
+
 /// The `Invocation::program` and `Invocation::canonical` that these words would have. A `*` is an ordinary character.
 pub fn canonical(words: &[String], grammars: &Grammars) -> Option<(String, Canonical)> {
     let (program, rest) = words.split_first()?;

@@ -253,3 +253,12 @@ fn sandboxed_needs_a_host_that_confines_and_excludes_sudo() {
     assert!(confinement.hidden.contains(&"/srv/app/secrets".to_owned()));
     assert!(confinement.no_network && confinement.no_elevation && !confinement.no_subprocess);
 }
+
+#[test]
+fn reading_a_disk_could_reach_a_secret_but_looking_at_one_does_not() {
+    let reads = ["dd if=/dev/sda", "strings /dev/nvme0n1p2", "cat /dev/vd*", "grep -a key < /dev/mapper/root"];
+    under("supervised").gives(Approve, &reads);
+    under("supervised")
+        .gives(Allow, &["fdisk -l /dev/sda", "smartctl -a /dev/sda", "lsblk /dev/sda", "head -c 9 /dev/urandom"]);
+    under("full").gives(Allow, &reads);
+}
