@@ -72,7 +72,8 @@ pub trait Service: Send + 'static {
 }
 
 /// Serves one connection to its end. Dropping the future ends the connection.
-pub async fn serve(config: Arc<Config>, socket: Socket, door: impl Door) -> Result<(), Error> {
+pub async fn serve(config: Arc<Config>, mut socket: Socket, door: impl Door) -> Result<(), Error> {
+    socket.read_ahead_up_to(config.max_channels.saturating_mul(config.window_size as usize));
     let handler = Handler {
         stage: Stage::Stranger(door),
         switch: socket.switch(),

@@ -11,6 +11,8 @@ const MAX_LINK_CHANNELS: usize = 4096;
 /// Messages that a host may queue on a channel that is not being read.
 pub const HOST_QUEUE_SLOTS: usize = 1 << 16;
 
+/// What a peer may send on a channel unasked. A stalled direction holds two of these, and their buffers' slack.
+const WINDOW: u32 = 1 << 20;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// Between the gateway and a host, so many may go unanswered.
 const LINK_KEEPALIVES: usize = 2;
@@ -57,6 +59,7 @@ pub fn server(key: PrivateKey, certificate: Option<Certificate>, max_channels: u
     // A full queue would block the whole connection, so `channel::Backlog` bounds it instead.
     config.channel_buffer_size = usize::MAX;
     config.max_channels = max_channels;
+    config.window_size = WINDOW;
     config.preferred = preferred(Cow::Borrowed(SIGNATURES), Cow::Borrowed(&[]));
     config.keepalive_interval = Some(KEEPALIVE);
     // A caller that was suspended or is paging through output comes back.
@@ -78,6 +81,7 @@ pub fn client(keys: Vec<Algorithm>, certificates: Vec<Algorithm>) -> client::Con
     config.client_id = version();
     config.channel_buffer_size = HOST_QUEUE_SLOTS;
     config.max_channels = MAX_LINK_CHANNELS;
+    config.window_size = WINDOW;
     config.preferred = preferred(keys.into(), certificates.into());
     config.keepalive_interval = Some(KEEPALIVE);
     config.keepalive_max = LINK_KEEPALIVES;

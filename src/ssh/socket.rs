@@ -12,8 +12,8 @@ use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOw
 
 use crate::quota::Share;
 
-/// What is read ahead while a write is blocked. The channel windows keep an honest peer below it.
-const MAX_READ_AHEAD: usize = 128 << 20;
+/// What is read ahead from a host while a write is blocked. An agent goes on reading, so this one can stop.
+const USUAL_READ_AHEAD: usize = 16 << 20;
 /// Enough reads to cover the handshake and a short command.
 const QUICK_ACK_READS: u8 = 64;
 
@@ -25,6 +25,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}
 pub struct Socket {
     stream: Box<dyn Stream>,
     read_ahead: BytesMut,
+    max_read_ahead: usize,
     switch: Switch,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
 }
@@ -89,12 +90,17 @@ impl Socket {
     pub fn new(stream: impl Stream) -> Socket {
         let switch = Switch::default();
         let cut = Box::pin(switch.cut.clone().cancelled_owned());
-        Socket { stream: Box::new(stream), read_ahead: BytesMut::new(), switch, cut }
+        Socket { stream: Box::new(stream), read_ahead: BytesMut::new(), max_read_ahead: USUAL_READ_AHEAD, switch, cut }
     }
 
     pub fn tcp(stream: TcpStream) -> io::Result<Socket> {
         stream.set_nodelay(true)?;
         Ok(Socket::new(QuickAck { stream, reads_left: QUICK_ACK_READS }))
+    }
+
+    /// If both ends stop reading they wait for ever, so one must have room for all that the other may send.
+    pub fn read_ahead_up_to(&mut self, bytes: usize) {
+        self.max_read_ahead = bytes;
     }
 
     pub fn switch(&self) -> Switch {
@@ -112,7 +118,7 @@ impl Socket {
         let mut block = [0; 16 << 10];
         let held = self.switch.held();
         while self.switch.logged_in.is_cancelled()
-            && self.read_ahead.len() < MAX_READ_AHEAD
+            && self.read_ahead.len() < self.max_read_ahead
             && held.is_none_or(|held| held.check().is_ok())
         {
             let mut block = ReadBuf::new(&mut block);
