@@ -131,7 +131,9 @@ fn judge_command(
     tools: &mut Vec<Tool>,
 ) -> Reading {
     let Some((policy, ceiling)) = rulings.split_first_mut() else { return Reading::default() };
-    let transfer = text.and_then(|text| transfer::recognise(text, stdin, &case.facts));
+    // Only SSH itself has the filters that a file tool's server needs. Under any other tool it is an ordinary command.
+    let served = text.filter(|_| case.request.tool.is_none());
+    let transfer = served.and_then(|text| transfer::recognise(text, stdin, &case.facts));
     if let Some(transfer) = &transfer {
         (plan.transfer, *tools) = (Some(transfer.summary.clone()), transfer.tools());
     }

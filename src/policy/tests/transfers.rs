@@ -202,3 +202,14 @@ fn only_a_rule_that_names_a_server_holds_it_back() {
         .gives(Allow, &[&format!("{PUSH} . a/")]);
     under("full").gives(Deny, &[&format!("{PUSH} --delete . /")]);
 }
+
+#[test]
+fn under_a_tool_that_does_not_filter_it_a_server_is_an_ordinary_command() {
+    let servers = ["scp -r -f /srv", "rsync --server --sender -logDtpre.iLsfxCIvu . /srv", "scp -t /srv/a"];
+    for (policy, verdict) in [("supervised", Approve), ("read-only", Deny)] {
+        let mut case = under(policy);
+        case.request.tool = Some(crate::policy::Tool::Exec);
+        case.gives(verdict, &servers);
+        assert!(servers.iter().all(|server| case.run(server).plan.transfer.is_none()));
+    }
+}
