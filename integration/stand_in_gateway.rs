@@ -62,14 +62,15 @@ impl StandIn {
         rig.gateway = None;
         let key = russh::keys::load_secret_key(rig.path("gateway/hostkeys/client_ed25519"), None).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let link = runtime.block_on(async {
+        let (link, login) = runtime.block_on(async {
             let listener = tokio::net::TcpListener::bind((rig.machine.address, AGENT_PORT)).await.unwrap();
             let (stream, _) = listener.accept().await.unwrap();
             let mut link = client::connect_stream(Default::default(), stream, TrustsAnyone).await.unwrap();
             let login = link.authenticate_publickey("gatehouse", PrivateKeyWithHashAlg::new(Arc::new(key), None));
-            assert!(login.await.unwrap().success());
-            link
+            let login = login.await.unwrap();
+            (link, login)
         });
+        assert!(login.success());
         let stand_in = StandIn { runtime, link, rig };
         stand_in.send(&Order::Hello, &link::frame(&Welcome::Ok("db1".to_owned())).unwrap()).unwrap();
         stand_in

@@ -7,27 +7,14 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::{StoreError, database};
 
-/// What has happened stays as it is in a store that is restored into: the record of it, and whatever was used up,
-/// taken back or stopped.
-const NEVER_ROLLED_BACK: [&str; 12] = [
-    "approvals",
-    "audit",
-    "audit_cut",
-    "audit_export",
-    "checkpoints",
-    "grants",
-    "invitations",
-    "join_tokens",
-    "outbox",
-    "revision",
-    "sessions",
-    "stops",
-];
+/// What is enrolled. All else stays as it is in a store that is restored into: the record of what has happened, and
+/// whatever was used up, taken back or stopped.
+const ENROLMENTS: [&str; 5] = ["agents", "authenticators", "clients", "passkeys", "subscriptions"];
 
 /// Whatever gives a right once or for a while. In a copy, it may have been used up or taken back since.
 const SPENT: &str = "
     UPDATE approvals SET expires = 0 WHERE state IN ('pending', 'approved');
-    DELETE FROM grants; DELETE FROM invitations; DELETE FROM join_tokens;";
+    DELETE FROM grants; DELETE FROM invitations; DELETE FROM join_tokens; DELETE FROM passes;";
 
 /// The length of a TOTP step.
 const STEP_SECONDS: i64 = 30;
@@ -51,10 +38,7 @@ pub fn merge_in(copy: &Path, database: &Path) -> Result<(), StoreError> {
     let mut connection = database::open(database)?;
     connection.execute("ATTACH ?1 AS copy", [copy.to_string_lossy()])?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let tables: Vec<String> = (transaction.prepare("SELECT name FROM main.sqlite_schema WHERE type = 'table'")?)
-        .query_map([], |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
-    for table in tables.iter().filter(|table| !NEVER_ROLLED_BACK.contains(&table.as_str())) {
+    for table in ENROLMENTS {
         transaction
             .execute_batch(&format!("DELETE FROM main.{table}; INSERT INTO main.{table} SELECT * FROM copy.{table}"))?;
     }
