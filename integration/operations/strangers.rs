@@ -36,6 +36,17 @@ fn idle_and_slow_strangers_on_every_port_give_way() {
 }
 
 #[test]
+fn strangers_on_the_approval_page_give_way_to_a_browser() {
+    let rig = limited("logins = 20\n[web]\nlisten = '{address}:8080'\nurl = 'http://gate.localhost:8080'");
+    let _crowd = Vec::from_iter((0..100).map(|_| stranger(&rig, 8080, "GET /")));
+    until_metric(&rig, "limits_reached_total{limit=\"logins\"} 80");
+    let mut browser = stranger(&rig, 8080, "GET / HTTP/1.1\r\nHost: gate.localhost:8080\r\nConnection: close\r\n\r\n");
+    let mut page = String::new();
+    browser.set_nonblocking(false).and_then(|()| browser.read_to_string(&mut page)).unwrap();
+    assert!(page.starts_with("HTTP/1.1 200"), "{page}");
+}
+
+#[test]
 fn a_stranger_is_cut_at_the_deadline_and_a_caller_is_not() {
     let rig = limited("login_time = '10m'");
     let caller = begun(&rig, "jump-web1");

@@ -238,7 +238,14 @@ impl Gate {
         };
         entry.verdict = entry.verdict.or(Some(Verdict::Deny));
         (entry.status, entry.note) = (Some(refusal.status as u32), refusal.lines.first().cloned());
-        if let Err(cause) = self.store.write_unsynced(move |store| store.record(event, entry)).await {
+        let usage = entry.caller.as_ref().and_then(|name| Some(self.usage_of(self.directory().caller(name)?)));
+        let write = async { self.store.write_unsynced(move |store| store.record(event, entry)).await };
+        // In turn, so that one caller's refusals never queue up ahead of another's request.
+        let written = match usage {
+            Some(usage) => usage.in_turn(write).await,
+            None => write.await,
+        };
+        if let Err(cause) = written {
             tracing::error!(%cause, "a refusal could not be recorded");
         }
         refusal
