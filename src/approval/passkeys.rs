@@ -204,7 +204,7 @@ pub fn enrol(store: &Transaction<'_>, passkey: &Passkey) -> Result<Result<(), Pa
 pub fn remove(store: &Transaction<'_>, passkey: &Passkey, by: Option<&str>) -> Result<(), StoreError> {
     store.remove_passkey(&passkey.id)?;
     store.sign_out(&passkey.person)?;
-    store.record(Event::Revoked, about(passkey, by)).map(drop)
+    store.record(Event::Unenrolled, about(passkey, by)).map(drop)
 }
 
 fn about(Passkey { id, person, name, .. }: &Passkey, by: Option<&str>) -> Entry {

@@ -44,7 +44,7 @@ pub enum Event {
     Failed,
     /// A second factor was not accepted.
     WrongCode,
-    /// An authenticator or an agent was enrolled.
+    /// An authenticator, a passkey or an agent was enrolled.
     Enrolled,
     /// The gate ended a request that was running.
     Ended,
@@ -57,6 +57,11 @@ pub enum Event {
     Revoked,
     Reinstated,
     Invited,
+    /// A passkey was removed.
+    Unenrolled,
+    /// On the approval page.
+    SignedIn,
+    SignedOut,
     /// A host's text in an MCP result looked written to steer the model.
     Suspicious,
     /// Retention is removing old records.

@@ -82,8 +82,7 @@ impl Console<'_> {
         let (name, by) = (person.clone(), Some(self.actor.name().to_owned()));
         self.change(move |store| {
             store.sign_out(&name)?;
-            let note = Some("signed out everywhere".to_owned());
-            store.record(Event::Revoked, Entry { caller: Some(name), by, note, ..Entry::default() }).map(Ok)
+            store.record(Event::SignedOut, Entry { caller: Some(name), by, ..Entry::default() }).map(Ok)
         })
         .await?;
         self.print(&json!({ "person": person }), || format!("{person} is signed out everywhere, and gets no pushes."))

@@ -15,6 +15,7 @@ use super::visit::{Holder, SignedIn, Visit};
 use crate::approval::Factor;
 use crate::approval::passkeys::{Answer, PasskeyError, Purpose};
 use crate::directory::Actor;
+use crate::store::audit::{Entry, Event};
 use crate::store::passes::{Pass, PassKind};
 use crate::store::{StoreError, Transaction};
 
@@ -183,6 +184,7 @@ fn begin_session(
     let enrols_until = if enrols { now + ENROLMENT_LASTS } else { Timestamp::UNIX_EPOCH };
     let pass =
         Pass { person: person.to_owned(), holder: holder.to_owned(), expires: now + SESSION_LASTS, enrols_until };
+    store.record(Event::SignedIn, Entry { caller: Some(person.to_owned()), ..Entry::default() })?;
     store.add_pass(PassKind::Session, &pass, now)
 }
 
