@@ -132,7 +132,7 @@ mod tests {
             ("url = 'http://localhost'\ntls = { certificate = 'a', key = 'b' }", "must begin with https"),
         ] {
             let error = load(keys).err().unwrap();
-            assert!(error.contains(cause) && error.contains("gatehouse.toml:"), "{error}");
+            assert!(error.contains(cause) && error.contains("gatehouse.toml, line "), "{error}");
         }
     }
 
