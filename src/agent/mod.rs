@@ -23,3 +23,4 @@ pub use folder::Folder;
 pub use link::stay_linked;
 pub use machine::Machine;
 pub use ready::ReadyCeiling;
+pub use sys::return_large_buffers;

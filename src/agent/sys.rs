@@ -23,6 +23,16 @@ pub fn before_exec(command: &mut Command, mut work: impl BeforeExec) {
     unsafe { command.pre_exec(move || work.run()) };
 }
 
+/// Has large buffers go back to the system when they are freed. glibc would otherwise keep those that a stalled
+/// transfer has outgrown, for each thread.
+pub fn return_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number that the allocator reads.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+    }
+}
+
 /// Lets the runtime wait on a descriptor.
 pub fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the result owns the descriptor, and the agent never swaps it for another.
