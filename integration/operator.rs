@@ -57,7 +57,8 @@ fn people_and_clients_are_added_and_a_mistake_changes_nothing() {
     add("carol", rig.machine.key_path("helper").to_str().unwrap()).refused(1, "private key");
     assert_eq!(rig.machine.read("gateway/gatehouse.toml"), before);
     add("carol", &helper).ok();
-    assert!(rig.machine.read("gateway/gatehouse.toml").contains("# The operator's own note."));
+    let after = rig.machine.read("gateway/gatehouse.toml");
+    assert!(after.contains("# The operator's own note.") && after.contains("[clients.helper]"), "{after}");
     assert_eq!(rig.run("helper", "db1", "id -un").ok(), "deploy\n");
     rig.run("carol", "console", "audit --client helper").ok();
     rig.gatehouse().args(["totp", "helper"]).run().refused(1, "not among [people]");

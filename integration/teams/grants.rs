@@ -101,7 +101,7 @@ fn a_timed_grant_covers_writes_and_opaque_code_and_nothing_else() {
 #[test]
 fn nothing_passes_to_a_later_client_of_the_same_name() {
     let rig = Rig::new();
-    let add = format!("client add bot --owner alice --key {}", rig.machine.key("bot"));
+    let add = format!("client add bot --owner alice --expires 1d --key {}", rig.machine.key("bot"));
     rig.operator(&add).ok();
     for caller in ["bot", "claude"] {
         rig.operator(&format!("approve {} --for 1h", rig.ask(caller, "db1", "touch a"))).ok();

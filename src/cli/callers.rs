@@ -1,4 +1,4 @@
-//! `person add`, and the first owner's authenticator.
+//! `person add`, the local `client add`, and the first owner's authenticator.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -10,6 +10,7 @@ use crate::directory::{Home, Name, OPERATOR};
 use crate::front::console::{enrolment, key_or_file};
 use crate::ssh::keys::Key;
 use crate::store::Store;
+use crate::store::roster::Client;
 
 #[derive(clap::Subcommand)]
 pub(super) enum PersonCommand {
@@ -43,6 +44,18 @@ pub(super) async fn person(home: &Home, command: PersonCommand) -> Outcome {
     edit::add(home, "people", vec![(name.clone(), entry)]).await?;
     writeln!(io::stdout(), "Added [people.{name}] to {}.", home.config().display())?;
     writeln!(io::stdout(), "To approve requests, {name} needs an authenticator: gatehouse invite {name}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) async fn declare_client(home: &Home, client: Client, json: bool) -> Outcome {
+    let Client { name, owner, key, hosts, accounts, scopes, policy, .. } = &client;
+    let entry = Entry::default().text("owner", Some(owner)).list("keys", [key]).list("hosts", hosts);
+    let entry = entry.list("accounts", accounts).list("scopes", scopes).text("policy", Some(policy));
+    edit::add(home, "clients", vec![(name.parse().map_err(Failure::Other)?, entry)]).await?;
+    match json {
+        true => writeln!(io::stdout(), "{}", serde_json::to_string(&client).map_err(io::Error::from)?)?,
+        false => writeln!(io::stdout(), "Added [clients.{name}] to {}.", home.config().display())?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Subcommand};
 
-use super::{Failure, Outcome, directory_of, running, store_of};
+use super::{Failure, Outcome, callers, directory_of, running, store_of};
 use crate::approval::Authenticators;
 use crate::directory::{Directory, Home};
 use crate::front::console::Command;
@@ -33,7 +33,9 @@ pub(super) async fn run(home: &Home, command: Command, json: bool) -> Outcome {
     };
     let gate = Gate::new(&directory, store.clone(), Authenticators::open(home)?).await?;
     let before = gate.directory().roster.revision;
-    command.run_locally(&gate, json).await?;
+    if let Some(client) = command.run_locally(&gate, json).await? {
+        return callers::declare_client(home, client, json).await;
+    }
     if gate.directory().roster.revision != before && running::is_serving(home)? {
         wait_until_applied(&store).await?;
     }

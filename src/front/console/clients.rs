@@ -20,7 +20,7 @@ pub enum Command {
     Add(Add),
     /// List clients, with what they may do
     List,
-    /// Remove a client that `client add` connected, and cut its connections
+    /// Remove a client that gatehouse.toml does not declare, and cut its connections
     Remove { name: String },
 }
 
@@ -46,7 +46,7 @@ pub struct Add {
     policy: String,
     /// How long it lasts, such as 8h or 30d [default: until it is removed]
     #[arg(long, value_parser = humantime::parse_duration, value_name = "TIME")]
-    expires: Option<Duration>,
+    pub(super) expires: Option<Duration>,
     #[command(flatten)]
     code: Code,
 }
@@ -74,7 +74,8 @@ impl Console<'_> {
         }
     }
 
-    async fn add_client(&mut self, arguments: Add) -> Result<(), Failure> {
+    /// The client that these arguments describe, if there may be one.
+    pub(super) async fn draft_client(&mut self, arguments: Add) -> Result<(Client, Code), Failure> {
         let Add { name, key, owner, hosts, accounts, mut scopes, policy, expires, code } = arguments;
         let owner = match (&self.actor, owner) {
             (Actor::Operator, owner) => owner.ok_or_else(|| Failure::Other("give --owner".to_owned()))?,
@@ -98,6 +99,11 @@ impl Console<'_> {
         let client =
             Client { name: name.to_string(), identity, owner, key, hosts, accounts, scopes, policy, expires, added_by };
         check_new(&client, &directory)?;
+        Ok((client, code))
+    }
+
+    async fn add_client(&mut self, arguments: Add) -> Result<(), Failure> {
+        let (client, code) = self.draft_client(arguments).await?;
         self.prove(code.code).await?;
         let (directory, stored) = (self.gate.directory(), client.clone());
         self.change(move |store| {
@@ -109,7 +115,7 @@ impl Console<'_> {
         })
         .await?;
         self.print(&client, || {
-            format!("Connected {name}, a client of {}, under the policy {}.", client.owner, client.policy)
+            format!("Connected {}, a client of {}, under the policy {}.", client.name, client.owner, client.policy)
         })
         .await
     }
@@ -141,7 +147,7 @@ impl Console<'_> {
         let stored = directory.roster.clients.iter().find(|client| client.name == name && self.manages(&client.owner));
         let Some(client) = stored.cloned() else {
             return Err(Failure::Other(format!(
-                "`client add` connected no client `{name}` that you manage; one in gatehouse.toml can be revoked"
+                "there is no client `{name}` that you can remove; revoke one that gatehouse.toml declares, or delete it there"
             )));
         };
         if let Some(cause) =

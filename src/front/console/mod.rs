@@ -22,6 +22,7 @@ use crate::directory::Actor;
 use crate::gate::Gate;
 use crate::ssh::refusal::{Refusal, Status};
 use crate::ssh::session::Gone;
+use crate::store::roster::Client;
 use crate::store::{StoreError, Transaction};
 use crate::text::visible;
 use desk::Desk;
@@ -164,8 +165,16 @@ struct Console<'a> {
 
 impl Command {
     /// Runs it for the local operator, on standard input and output.
-    pub async fn run_locally(self, gate: &Gate, json: bool) -> Result<(), Failure> {
-        Console { gate, actor: Actor::Operator, desk: Desk::Local, json }.run(self).await
+    ///
+    /// A client that does not expire is only checked, and is given back to be declared in gatehouse.toml.
+    pub async fn run_locally(self, gate: &Gate, json: bool) -> Result<Option<Client>, Failure> {
+        let mut console = Console { gate, actor: Actor::Operator, desk: Desk::Local, json };
+        match self {
+            Command::Client(clients::Command::Add(add)) if add.expires.is_none() => {
+                console.draft_client(add).await.map(|(client, _)| Some(client))
+            }
+            command => console.run(command).await.map(|()| None),
+        }
     }
 
     /// Whether it is of use without gatehouse.toml. A slip in that file must not stand in the way of a stop.
